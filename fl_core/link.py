@@ -1,0 +1,125 @@
+"""All that the training loop knows of the network.
+
+A `Link` is an immutable description. `train` opens it once, which gives a `Channel` that holds
+everything that changes during the run, such as fading and queues. Each round the loop calls
+`Channel.choose`, trains and encodes, and then calls `Channel.send`.
+"""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from fl_core.arrays import BoolArray, FloatArray, IntArray
+
+
+class LinkError(RuntimeError):
+    """The link can't carry this round. The run ends with this message and keeps its history."""
+
+
+class Overloaded(LinkError):
+    """The round's uploads didn't get through within the link's time limit."""
+
+
+@dataclass(frozen=True, eq=False)
+class Uploads:
+    """What one round asks of the link. Every array has one entry per user."""
+
+    bits: IntArray
+    """Payload sizes. Zero for a user who stays silent or wasn't chosen; all may be zero."""
+    compute_time: FloatArray
+    """Seconds from the start of the round until the payload is ready."""
+    compute_energy: FloatArray
+    """Joules spent on computing. The loop charges them; a link only plans around them."""
+    required: BoolArray
+    """Users whom the round waits for, even when the quorum is met."""
+    quorum: int
+    """The number of arrivals that closes the round, once the required users are in."""
+    energy_left: float = np.inf
+    """Joules left in the budget before this round."""
+    latency_left: float = np.inf
+    """Seconds left in the budget before this round."""
+
+    @classmethod
+    def of(cls, bits: IntArray) -> "Uploads":
+        """A round that waits for every payload, with no computation and no budgets."""
+        users = len(bits)
+        return cls(np.asarray(bits), np.zeros(users), np.zeros(users), np.zeros(users, dtype=bool), users)
+
+    def closing_time(self, arrival: FloatArray) -> float:
+        """When the round closes, given the time at which each payload would be through."""
+        sending = self.bits > 0
+        if not sending.any():
+            return float(self.compute_time.max())
+        in_order = np.sort(arrival[sending])
+        # The server can't tell that a user will stay silent until that user has finished computing.
+        waited_for = self.required | (self.quorum >= len(in_order))
+        finish = np.where(sending, arrival, self.compute_time)
+        return float(finish[waited_for].max(initial=in_order[: self.quorum][-1]))
+
+
+@dataclass(frozen=True, eq=False)
+class Delivery:
+    """What one round cost, and whose payload reached the server."""
+
+    latency: float
+    """Seconds from the start of the round until it closed, computation included."""
+    energy: FloatArray
+    """Joules that each user spent on transmitting, failed and cut-off uploads included."""
+    powers: FloatArray
+    """Each user's transmit power in watts; zero for a silent user."""
+    delivered: BoolArray
+    """Whose payload arrived. Only these are aggregated."""
+
+    @classmethod
+    def at_steady_power(cls, uploads: Uploads, airtime: FloatArray, powers: FloatArray) -> "Delivery":
+        """Users send without pause for `airtime` seconds once ready, and stop when the round closes."""
+        sending = uploads.bits > 0
+        arrival = uploads.compute_time + airtime
+        closed = uploads.closing_time(arrival)
+        delivered = sending & (arrival <= closed)
+        on_air = np.where(delivered, airtime, np.maximum(closed - uploads.compute_time, 0.0))
+        powers = np.where(sending, powers, 0.0)
+        return cls(closed, powers * on_air, powers, delivered)
+
+
+class Channel(Protocol):
+    """A link during one run. Subclass it to inherit `choose`."""
+
+    def choose(self) -> BoolArray | None:
+        """Start a round, and say who trains in it. None means everyone."""
+        return None
+
+    def energy_per_bit(self, uploads: Uploads) -> float:
+        """Quote the expected transmit energy of such a round, in joules, divided by its total bits.
+
+        A quote changes nothing and draws no random numbers.
+        """
+
+    def send(self, uploads: Uploads) -> Delivery:
+        """Carry the round's payloads, or raise `LinkError`."""
+
+
+class Link(Protocol):
+    """A network that turns payload sizes into time and energy."""
+
+    def open(self, shares: FloatArray, rng: np.random.Generator) -> Channel:
+        """Start a run from scratch, for users who hold these shares of the data (they sum to 1).
+
+        `rng` is the channel's own, and comes from the run's seed. Raise ValueError if the link was
+        built for another number of users.
+        """
+
+
+class FreeLink(Channel):
+    """No network: uploads take no time and no energy, so only computation costs anything."""
+
+    def open(self, shares: FloatArray, rng: np.random.Generator) -> Channel:
+        return self
+
+    def energy_per_bit(self, uploads: Uploads) -> float:
+        return 0.0
+
+    def send(self, uploads: Uploads) -> Delivery:
+        nothing = np.zeros(len(uploads.bits))
+        return Delivery.at_steady_power(uploads, nothing, nothing)

@@ -1,0 +1,6 @@
+"""Radio models: each turns a network into an uplink, or payloads into time and energy."""
+
+from powerctl.radio.cell_free import CellFree
+from powerctl.radio.deployment import Deployment, deploy
+
+__all__ = ["CellFree", "Deployment", "deploy"]

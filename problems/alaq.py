@@ -1,16 +1,20 @@
 """The causal A-LAQ rule, which picks each round's quantizer width from the loss seen so far."""
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from numbers import Integral
 
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
-@dataclass
+
+@dataclass(frozen=True)
 class ALAQ:
-    """The state of the A-LAQ rule over one run: ask for ``width()``, then ``record`` the round.
+    """A warm-up at ``max_bits``, one round at ``start_bits``, and then widths that shrink with progress.
 
-    A warm-up uses ``max_bits``. The next round uses ``start_bits``, and every later one shrinks the last
-    width by the ratio of the last two drops in loss, rounded up. Widths never rise.
+    Each later width is the last one times the ratio of the last two drops in loss, capped at 1 and
+    rounded up, and never under ``min_bits``.
 
     The warm-up lasts ``warmup`` rounds. Left at None, it ends with the first round whose drop is under the
     mean drop so far. Either way it ends once ``max_bits`` can't be paid for.
@@ -23,11 +27,6 @@ class ALAQ:
     start_bits: int = 8
     warmup: int | None = None
 
-    _rounds: int = field(default=0, init=False, repr=False)
-    _mean_drop: float = field(default=0.0, init=False, repr=False)
-    _last_drop: float = field(default=0.0, init=False, repr=False)
-    _after_warmup: int | None = field(default=None, init=False, repr=False)
-
     def __post_init__(self) -> None:
         least = {"min_bits": 1, "max_bits": self.min_bits, "start_bits": 1}
         if self.warmup is not None:
@@ -36,30 +35,30 @@ class ALAQ:
             value = getattr(self, name)
             if not isinstance(value, Integral) or value < floor:
                 raise ValueError(f"{name} must be a whole number of at least {floor}, not {value!r}")
-        self.start_bits = min(max(self.start_bits, self.min_bits), self.max_bits)
-        if self.warmup == 0:
-            self._after_warmup = self.start_bits
 
-    def width(self, affordable: float = math.inf) -> int:
-        """The next round's width, given the widest that the remaining energy pays for.
+    def width(self, widths: Sequence[int], drops: ArrayLike, affordable: float = math.inf) -> int:
+        """The next width, from each past round's width and drop (the loss before it minus the loss after).
 
-        After the warm-up the rule ignores the budget, so a width above ``affordable`` ends the run.
+        ``affordable`` is the widest that the remaining energy pays for. Only the warm-up heeds it, so a
+        result above it ends the run.
         """
-        if self._after_warmup is not None:
-            return self._after_warmup
-        return self.max_bits if affordable >= self.max_bits else self.start_bits
+        drops = np.asarray(drops, dtype=float)
+        if drops.shape != (len(widths),):
+            raise ValueError(f"drops needs one entry for each of {len(widths)} widths, not {drops.shape}")
+        if not widths or widths[-1] == self.max_bits:
+            warmup = _first_slow_round(drops) if self.warmup is None else self.warmup
+            if len(widths) < warmup and affordable >= self.max_bits:
+                return self.max_bits
+            if len(widths) <= warmup:
+                return min(max(self.start_bits, self.min_bits), self.max_bits)
+        if len(drops) < 2 or abs(drops[-1]) >= abs(drops[-2]):
+            return widths[-1]
+        # Without the margin, a ratio such as 0.1 / 0.6 of 30 bits would round up to 6.
+        return max(self.min_bits, math.ceil(widths[-1] * abs(drops[-1] / drops[-2]) - 1e-9))
 
-    def record(self, width: int, drop: float) -> None:
-        """Note a finished round: the width that it used, and the loss before it minus the loss after."""
-        self._rounds += 1
-        if self._after_warmup is not None or width < self.max_bits:
-            slowed = abs(drop) < abs(self._last_drop)
-            # Without the margin, a ratio such as 0.3 / 0.4 of 8 bits would round up to 7.
-            shrunk = math.ceil(width * abs(drop / self._last_drop) - 1e-9) if slowed else width
-            self._after_warmup = max(self.min_bits, shrunk)
-        elif self._rounds == self.warmup or (
-            self.warmup is None and self._rounds > 1 and drop < self._mean_drop
-        ):
-            self._after_warmup = self.start_bits
-        self._mean_drop += (drop - self._mean_drop) / self._rounds
-        self._last_drop = drop
+
+def _first_slow_round(drops: NDArray[np.float64]) -> float:
+    """The first round, counted from 1, whose drop is under the mean so far; infinity if none is."""
+    excess = drops - drops[:1]  # equal drops become exact zeros, which rounding can't set apart
+    slow = np.arange(1, len(drops) + 1) * excess < excess.cumsum()
+    return int(slow.argmax()) + 1 if slow.any() else math.inf

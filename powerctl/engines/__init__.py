@@ -1,0 +1,1 @@
+"""Solver libraries. They know forms, never problems."""

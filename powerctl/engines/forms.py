@@ -1,0 +1,105 @@
+"""The forms that formulations write and engines solve."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Vector: TypeAlias = NDArray[np.float64]
+
+
+@dataclass(frozen=True, eq=False)
+class LinearProgram:
+    """Minimize ``cost @ x`` such that ``rows @ x <= limits`` and ``lower <= x <= upper``.
+
+    `rows` is dense or a SciPy sparse array, and may have no rows. With `integer`, every variable is whole.
+    """
+
+    cost: Vector
+    rows: Any
+    limits: Vector
+    lower: Vector
+    upper: Vector
+    integer: bool = False
+
+
+class Algebra(NamedTuple):
+    """The functions that a smooth model may call, beside arithmetic and ``x @ matrix``.
+
+    Variables lie along the last axis: slice them as ``x[..., :users]``. `sum` keeps that axis, with length 1.
+    """
+
+    exp: Callable[[Any], Any]
+    log: Callable[[Any], Any]
+    log1p: Callable[[Any], Any]
+    sum: Callable[[Any], Any]
+
+
+class Terms(NamedTuple):
+    """An objective to minimize, vectors that must be at most zero, and vectors that must be zero."""
+
+    objective: Any
+    at_most_zero: Sequence[Any] = ()
+    zero: Sequence[Any] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class SmoothProgram:
+    """Minimize a smooth `model` over ``lower <= x <= upper``, from `start`."""
+
+    model: Callable[[Any, Algebra], Terms]
+    start: Vector
+    lower: Vector
+    upper: Vector
+
+
+@dataclass(frozen=True, eq=False)
+class ConicProgram:
+    """A CVXPY problem, and the variable whose value is wanted."""
+
+    model: Any
+    variable: Any
+
+
+class EngineFailure(RuntimeError):
+    """The library returned no point. This never proves that none exists."""
+
+
+class OutOfTime(EngineFailure):
+    """The time limit passed before the library had a point."""
+
+
+class Engine(ABC):
+    """One library's `solver`, for one call of `solve`. All the forms that it is given share `seconds`."""
+
+    def __init__(self, solver: str | None = None, seconds: float = np.inf) -> None:
+        self.solver = solver
+        self.deadline = time.perf_counter() + seconds
+
+    def remaining(self) -> float:
+        """The seconds left. Raises OutOfTime if there are none."""
+        seconds = self.deadline - time.perf_counter()
+        if seconds <= 0:
+            raise OutOfTime("the time limit passed before the solver had a point")
+        return seconds
+
+    def __call__(self, form: Any) -> Vector:
+        """The library's best point, whatever status it claims: `solve` judges the point itself."""
+        self.remaining()
+        try:
+            point = self.run(form)
+        except EngineFailure:
+            self.remaining()
+            raise
+        if not np.isfinite(point).all():
+            raise EngineFailure(f"{self.solver} returned a point that is not finite")
+        # Interior-point answers lie slightly outside their bounds.
+        return point if isinstance(form, ConicProgram) else np.clip(point, form.lower, form.upper)
+
+    @abstractmethod
+    def run(self, form: Any) -> Vector:
+        """Call the library. Raises EngineFailure if it gives no point."""

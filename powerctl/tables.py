@@ -1,0 +1,88 @@
+"""Rows as a terminal table, HTML or CSV. A user's text stays text in all three."""
+
+import csv
+import html
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar
+
+import rich.progress
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+Item = TypeVar("Item")
+Rows: TypeAlias = Sequence[Mapping[str, Any]]
+
+
+def printable(text: str) -> str:
+    """`text` with control characters, such as terminal escapes, spelled out."""
+    return "".join(
+        letter if letter.isprintable() or letter == "\n" else ascii(letter)[1:-1] for letter in text
+    )
+
+
+def _columns(rows: Rows) -> list[str]:
+    return list(dict.fromkeys(name for row in rows for name in row))
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    return "" if value is None else printable(str(value))
+
+
+def text_table(rows: Rows) -> Table:
+    """A table for a rich Console. Cells are never read as markup."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    names = _columns(rows)
+    for name in names:
+        numeric = any(isinstance(row.get(name), int | float) for row in rows)
+        table.add_column(Text(printable(name)), justify="right" if numeric else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(_shown(row.get(name))) for name in names))
+    return table
+
+
+def html_table(rows: Rows) -> str:
+    """A table for a notebook. Cells are never read as HTML."""
+
+    def line(tag: str, cells: Iterable[Any]) -> str:
+        return "<tr>" + "".join(f"<{tag}>{html.escape(_shown(cell))}</{tag}>" for cell in cells) + "</tr>"
+
+    names = _columns(rows)
+    body = "".join(line("td", map(row.get, names)) for row in rows)
+    # The classes keep Jupyter from typesetting a label that holds dollar signs.
+    return f'<table class="tex2jax_ignore mathjax_ignore">{line("th", names)}{body}</table>'
+
+
+def _inert(value: Any) -> Any:
+    # Spreadsheets run a cell that starts like a formula; an apostrophe marks it as text.
+    formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{value}" if formula else value
+
+
+def write_csv(path: str | Path, rows: Rows) -> Path:
+    """Write `rows` under a header, with numbers at full precision."""
+    names = _columns(rows)
+    with Path(path).open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows(
+            map(_inert, line) for line in [names, *(map(row.get, names) for row in rows)]
+        )
+    return Path(path)
+
+
+def track(items: Iterable[Item], description: str, total: int | None = None) -> Iterable[Item]:
+    """`items`, with a progress bar on stderr if that is a terminal or a notebook."""
+    console = Console(stderr=True)
+    if not (console.is_terminal or console.is_jupyter):
+        return items
+    return _tracked(items, description, total, console)
+
+
+def _tracked(items: Iterable[Item], description: str, total: int | None, console: Console) -> Iterable[Item]:
+    # Pyomo captures the standard streams while it solves, so the bar leaves them alone and has no thread.
+    options: dict[str, Any] = {"redirect_stdout": False, "redirect_stderr": False, "auto_refresh": False}
+    with rich.progress.Progress(console=console, transient=True, **options) as progress:
+        yield from progress.track(items, total=total, description=description)

@@ -1,0 +1,29 @@
+"""Many power problems of one kind and size as one problem whose fields have a leading axis."""
+
+from collections.abc import Sequence
+from dataclasses import fields, is_dataclass
+from operator import attrgetter
+from typing import Any, TypeVar
+
+import numpy as np
+
+from problems.power import PowerProblem
+
+Record = TypeVar("Record")
+
+
+def stack(records: Sequence[Record]) -> Record:
+    """Stack checked problems field by field. The result scores one row of powers per problem."""
+    first: Any = records[0]
+    stacked = object.__new__(type(first))
+    names = [field.name for field in fields(first)]
+    for name in [*names, "normalized"] if isinstance(first, PowerProblem) else names:
+        values = list(map(attrgetter(name), records))
+        vars(stacked)[name] = stack(values) if is_dataclass(values[0]) else np.array(values)
+    return stacked  # type: ignore[no-any-return]
+
+
+def unstack(solution: Record) -> list[Record]:
+    """One solution per problem, from the solution of a stack."""
+    columns = (getattr(solution, field.name) for field in fields(solution))  # type: ignore[arg-type]
+    return list(map(type(solution), *(column.tolist() if column.ndim == 1 else column for column in columns)))

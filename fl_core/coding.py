@@ -1,0 +1,127 @@
+"""What is given to the codec: the update itself, the update plus past errors, or its innovation."""
+
+from collections import deque
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from fl_core.arrays import FloatArray
+from fl_core.codecs import Codec
+
+# Sun et al. (2019) weigh the last 10 moves of the model by 0.8 / 10 each, and allow 100 silent rounds.
+_MOVES, _MOVE_WEIGHT, _MAX_SILENCE = 10, 0.08, 100
+
+
+class Coder:
+    """Both ends of the uplink during one run. This base remembers nothing between rounds."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+
+    def payload(self, user: int, update: FloatArray) -> FloatArray:
+        """The vector that the user is to encode."""
+        return update
+
+    def encode(self, user: int, payload: FloatArray, codec: Codec) -> bytes:
+        """The user's message; empty if it stays silent."""
+        return codec.encode(payload)
+
+    def receive(self, user: int, payload: FloatArray, message: bytes, codec: Codec) -> FloatArray:
+        """The server's view of the update. `payload` only serves the user's side of the memory."""
+        return codec.decode(message, self.size)
+
+    def moved(self, change: FloatArray) -> None:
+        """Note the change of the global model at the end of a round."""
+
+
+class Coding(Protocol):
+    """An immutable choice of what users encode."""
+
+    def open(self, users: int, size: int) -> Coder: ...
+
+
+@dataclass(frozen=True)
+class Direct:
+    """Encode each update as it is."""
+
+    def open(self, users: int, size: int) -> Coder:
+        return Coder(size)
+
+
+@dataclass(frozen=True)
+class ErrorFeedback:
+    """Add to each update whatever the codec has dropped from the user's earlier ones."""
+
+    def open(self, users: int, size: int) -> Coder:
+        return _FeedbackCoder(users, size)
+
+
+@dataclass(frozen=True)
+class Innovation:
+    """Encode the update minus what the server last decoded from that user, as LAQ and AQUILA do.
+
+    With `skip`, a user whose innovation is small stays silent and the server uses its last update again.
+    That is the rule of Sun et al. (2019).
+    """
+
+    skip: bool = False
+
+    def open(self, users: int, size: int) -> Coder:
+        return (_LazyCoder if self.skip else _InnovationCoder)(users, size)
+
+
+class _FeedbackCoder(Coder):
+    def __init__(self, users: int, size: int) -> None:
+        super().__init__(size)
+        self.dropped: list[FloatArray] = list(np.zeros((users, size)))
+
+    def payload(self, user: int, update: FloatArray) -> FloatArray:
+        return update + self.dropped[user]
+
+    def receive(self, user: int, payload: FloatArray, message: bytes, codec: Codec) -> FloatArray:
+        decoded = codec.decode(message, self.size)
+        self.dropped[user][:] = payload - decoded
+        return decoded
+
+
+class _InnovationCoder(Coder):
+    def __init__(self, users: int, size: int) -> None:
+        super().__init__(size)
+        self.held: list[FloatArray] = list(np.zeros((users, size)))
+
+    def payload(self, user: int, update: FloatArray) -> FloatArray:
+        return update - self.held[user]
+
+    def receive(self, user: int, payload: FloatArray, message: bytes, codec: Codec) -> FloatArray:
+        if message:
+            self.held[user] += codec.decode(message, self.size)
+        return self.held[user]
+
+
+class _LazyCoder(_InnovationCoder):
+    """An update is the gradient times the learning rate, which therefore cancels out of the rule."""
+
+    def __init__(self, users: int, size: int) -> None:
+        super().__init__(users, size)
+        self.moves: deque[float] = deque(maxlen=_MOVES)
+        self.error, self.held_error = np.zeros(users), np.zeros(users)
+        # The server holds nothing yet, so everyone's first upload is due.
+        self.silence = np.full(users, _MAX_SILENCE)
+
+    def encode(self, user: int, payload: FloatArray, codec: Codec) -> bytes:
+        message = codec.encode(payload)
+        news = codec.decode(message, self.size)
+        self.error[user] = np.sum((payload - news) ** 2)
+        noise = _MOVE_WEIGHT * sum(self.moves) + 3 * (self.error[user] + self.held_error[user])
+        return b"" if news @ news < noise and self.silence[user] < _MAX_SILENCE else message
+
+    def receive(self, user: int, payload: FloatArray, message: bytes, codec: Codec) -> FloatArray:
+        if message:
+            self.silence[user], self.held_error[user] = 0, self.error[user]
+        else:
+            self.silence[user] += 1
+        return super().receive(user, payload, message, codec)
+
+    def moved(self, change: FloatArray) -> None:
+        self.moves.append(float(change @ change))

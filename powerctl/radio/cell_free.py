@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
+import os
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from powerctl.radio.deployment import deploy
+from powerctl.radio.gain_files import GainTable, read_gains
 from powerctl.radio.limits import positive, whole
-from powerctl.radio.units import check_decibels, gain_matrix
+from powerctl.radio.units import by_index, check_decibels, gain_matrix
 from problems.uplink import Uplink
 
 THERMAL_NOISE_DBM_PER_HZ = -174.0
@@ -110,13 +112,35 @@ class CellFree:
             max_power=self.max_power,
         )
 
+    def load(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        variable: str | None = None,
+        transpose: bool = False,
+        over_noise: bool = False,
+    ) -> Uplink:
+        """Build the uplink from a gain file. The keywords are those of :func:`read_gains`."""
+        return self.uplink_from(
+            read_gains(path, variable=variable, transpose=transpose, over_noise=over_noise)
+        )
+
+    def uplink_from(self, table: GainTable) -> Uplink:
+        """Build the uplink from what :func:`read_gains` returned."""
+        if table.pilot_index is not None and (needed := int(table.pilot_index.max()) + 1) > self.pilots:
+            raise ValueError(
+                f"the file's pilotIndex goes up to {needed}, but the radio has {self.pilots} pilots: "
+                f"pass pilots={needed} (--pilots {needed})"
+            )
+        return self.uplink(table.gains_db, table.pilot_index, over_noise=table.over_noise)
+
     def assign_pilots(self, gains_db: ArrayLike) -> NDArray[np.int64]:
         """Give each user in turn the pilot that is quietest at its strongest AP (Algorithm 3.1)."""
         return self._assign(self._linear(gains_db, over_noise=False))
 
     def _linear(self, gains_db: ArrayLike, over_noise: bool) -> NDArray[np.float64]:
-        values = gain_matrix(gains_db)
-        check_decibels(values, self.noise_dbm if over_noise else None)
+        values = gain_matrix(gains_db, by_index("gains_db"))
+        check_decibels(values, over_noise, by_index("gains_db"), self.noise_dbm)
         gains = values + (self.noise_dbm if over_noise else 0.0)
         gains *= math.log(10) / 10
         return np.exp(gains, out=gains)

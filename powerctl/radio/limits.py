@@ -23,3 +23,9 @@ def positive(name: str, value: float) -> float:
     if not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
         raise ValueError(f"{name} must be a positive, finite number, not {value!r}")
     return float(value)
+
+
+def within(name: str, value: float, least: float, most: float) -> float:
+    if not isinstance(value, numbers.Real) or not least <= float(value) <= most:
+        raise ValueError(f"{name} must be a number from {least:g} to {most:g}, not {value!r}")
+    return float(value)

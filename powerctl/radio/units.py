@@ -16,23 +16,23 @@ WEAKEST_BEST_GAIN_OVER_NOISE_DB = -50.0
 Locate = Callable[[int, int], str]
 
 
-def _by_index(ap: int, user: int) -> str:
-    return f"gains_db[{ap}, {user}]"
+def by_index(name: str) -> Locate:
+    return lambda row, column: f"{name}[{row}, {column}]"
 
 
-def check_shape(shape: tuple[int, ...]) -> None:
+def check_shape(shape: tuple[int, ...], name: str = "the table of gains") -> None:
     """Refuse anything but a matrix within the size limit."""
     if len(shape) != 2 or 0 in shape:
         raise ValueError(
-            f"gains_db must be a matrix with a row per AP and a column per user, but its shape is {shape}"
+            f"{name} must be a matrix with a row per AP and a column per user, but its shape is {shape}"
         )
     if max(shape) > MAX_NODES:
         raise ValueError(
-            f"gains_db is {shape[0]:,} × {shape[1]:,}, and the limit is {MAX_NODES:,} APs and {MAX_NODES:,} users"
+            f"{name} is {shape[0]:,} × {shape[1]:,}, and the limit is {MAX_NODES:,} APs or users"
         )
 
 
-def gain_matrix(values: ArrayLike, locate: Locate = _by_index) -> NDArray[np.float64]:
+def gain_matrix(values: ArrayLike, locate: Locate) -> NDArray[np.float64]:
     """Return ``values`` as a real matrix with no holes. ``-inf`` stands for a link with no path."""
     try:
         array = np.asarray(values)
@@ -40,11 +40,11 @@ def gain_matrix(values: ArrayLike, locate: Locate = _by_index) -> NDArray[np.flo
         raise ValueError("gains_db must be a matrix, but its rows differ in length") from None
     check_shape(array.shape)
     if array.dtype.kind == "c":
-        raise ValueError("gains_db is complex: convert channel coefficients h with 10 log10(mean |h|²)")
+        raise ValueError("the gains are complex: convert channel coefficients h with 10 log10(mean |h|²)")
     try:
         gains = np.asarray(array, dtype=np.float64)
     except (TypeError, ValueError) as error:
-        raise ValueError(f"gains_db must hold numbers: {error}") from None
+        raise ValueError(f"the gains must be numbers: {error}") from None
     holes = ~(gains < np.inf)
     if holes.any():
         ap, user = divmod(int(holes.argmax()), gains.shape[1])
@@ -54,8 +54,10 @@ def gain_matrix(values: ArrayLike, locate: Locate = _by_index) -> NDArray[np.flo
     return gains
 
 
-def check_decibels(gains: NDArray[np.float64], noise_dbm: float | None, locate: Locate = _by_index) -> None:
-    """Refuse values that cannot be gains in dB or, given ``noise_dbm``, gains over that noise per mW."""
+def check_decibels(
+    gains: NDArray[np.float64], over_noise: bool, locate: Locate, noise_dbm: float = -np.inf
+) -> None:
+    """Refuse values that cannot be gains in dB or, with ``over_noise``, gains over the noise in mW."""
     ap, user = divmod(int(gains.argmax()), gains.shape[1])
     strongest = float(gains[ap, user])
     found = f"{locate(ap, user)} is {strongest:g}"
@@ -64,7 +66,7 @@ def check_decibels(gains: NDArray[np.float64], noise_dbm: float | None, locate: 
     # With or without the noise in them, linear values are all non-negative and usually tiny.
     if gains.min() >= 0 and strongest < 1:
         raise ValueError(f"{found}, which looks like a linear gain: convert to dB with 10 log10(gain)")
-    if noise_dbm is not None:
+    if over_noise:
         if strongest + noise_dbm > STRONGEST_GAIN_DB:
             raise ValueError(
                 f"{found}, too high for a gain over noise in dB per mW. If the values are path losses, "

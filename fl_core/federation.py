@@ -34,6 +34,7 @@ class Federation:
         self.payloads: dict[int, FloatArray] = {}
         self.messages: dict[int, bytes] = {}
         self.steps: IntArray = np.zeros(len(self.users), dtype=np.int64)
+        self.batches: IntArray = np.array([user.batch for user in self.users])
         self.rounds_left_out = np.zeros(len(self.users), dtype=np.int64)
         self.last_square = 0.0
 
@@ -51,7 +52,7 @@ class Federation:
             Uploads.of(np.zeros_like(self.steps)), energy_left=energy_left, latency_left=latency_left
         )
         if self.computation:
-            seconds, joules = self.computation.cost(self.steps * [user.batch for user in self.users])
+            seconds, joules = self.computation.cost(self.steps * self.batches)
             uploads = replace(uploads, compute_time=seconds, compute_energy=joules)
         if self.participation:
             overdue = self.rounds_left_out >= self.participation.patience

@@ -85,7 +85,7 @@ class TorchModel:
         return torch.tensor(features, dtype=self._trained[0].dtype, device=self._trained[0].device)
 
     def _load(self, weights: FloatArray) -> None:
-        parts = torch.as_tensor(weights).split([parameter.numel() for parameter in self._trained])
+        parts = torch.split(torch.as_tensor(weights), [parameter.numel() for parameter in self._trained])
         with torch.no_grad():
             for parameter, part in zip(self._trained, parts, strict=True):
                 parameter.copy_(part.view(parameter.shape))

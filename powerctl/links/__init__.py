@@ -1,0 +1,20 @@
+"""Networks and bit policies for `fl_core.train`: where training and solving meet."""
+
+from powerctl.links.bit_policies import AlaqBits, FixedBits, PlannedBits
+from powerctl.links.cell_free import CellFreeLink
+from powerctl.links.gpr import ScheduledLink
+from powerctl.links.ofdma import OfdmaLink
+from powerctl.links.power_policies import POWER_POLICIES
+from powerctl.links.random_access import AlohaLink, CsmaLink
+
+__all__ = [
+    "POWER_POLICIES",
+    "AlaqBits",
+    "AlohaLink",
+    "CellFreeLink",
+    "CsmaLink",
+    "FixedBits",
+    "OfdmaLink",
+    "PlannedBits",
+    "ScheduledLink",
+]

@@ -112,6 +112,23 @@ ENTRIES = (
         stacks=True,
     ),
     Entry(problems.MinPower, native="methods:min_power", linear="linear:min_power", continuous=True),
+    Entry(
+        problems.BitSchedule,
+        native="bit_schedule:bit_schedule",
+        reference="alaq:bit_schedule",
+        linear="discrete:bit_schedule",
+    ),
+    Entry(
+        problems.IndependentSetSchedule,
+        native="independent_set:independent_set",
+        linear="discrete:independent_set",
+        heuristics={"greedy": "reference.greedy:independent_set", "qaoa": "reference.qaoa:independent_set"},
+    ),
+    Entry(
+        problems.BlockAssignment,
+        native="block_assignment:block_assignment",
+        linear="discrete:block_assignment",
+    ),
 )
 
 
@@ -122,7 +139,8 @@ def _own(package: str) -> dict[type, Route]:
 
 def _heuristic(name: str) -> Backend:
     offered = [entry for entry in ENTRIES if name in entry.heuristics]
-    return Backend(name, {entry.kind: Route(f"powerctl.{entry.heuristics[name]}") for entry in offered})
+    routes: dict[type, Route] = {entry.kind: Route(f"powerctl.{entry.heuristics[name]}") for entry in offered}
+    return Backend(name, routes, timed=True)
 
 
 def _library(name: str, forms: tuple[str, ...], max_users: int, *requires: Requirement) -> Backend:

@@ -1,8 +1,12 @@
 """What is optimized: data and mathematics, one problem a file."""
 
+from problems.alaq import ALAQ
 from problems.allocation import Allocation, BalancedAllocation, BudgetAllocation, Reception
 from problems.balanced_weight import BalancedWeight
 from problems.base import Problem
+from problems.bit_schedule import BitSchedule, Schedule
+from problems.block_assignment import Assignment, BlockAssignment
+from problems.independent_set_schedule import IndependentSetSchedule, Selection
 from problems.max_min_efficiency import MaxMinEfficiency
 from problems.max_min_rate import MaxMinRate
 from problems.max_rounds import MaxRounds
@@ -16,10 +20,15 @@ from problems.weighted_energy_latency import WeightedEnergyLatency
 from problems.weighted_energy_straggler import WeightedEnergyStraggler
 
 __all__ = [
+    "ALAQ",
     "Allocation",
+    "Assignment",
     "BalancedAllocation",
     "BalancedWeight",
+    "BitSchedule",
+    "BlockAssignment",
     "BudgetAllocation",
+    "IndependentSetSchedule",
     "MaxMinEfficiency",
     "MaxMinRate",
     "MaxRounds",
@@ -30,6 +39,8 @@ __all__ = [
     "Problem",
     "Reception",
     "RoundGap",
+    "Schedule",
+    "Selection",
     "Uplink",
     "WeightedEnergyLatency",
     "WeightedEnergyStraggler",

@@ -1,0 +1,44 @@
+"""SciPy's assignment solver, with block prices that prove its answer."""
+
+import time
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from powerctl.backend import Candidate, Limits
+from problems import BlockAssignment
+from problems.checks import Matrix, Vector
+from problems.integers import Integers
+
+
+def block_assignment(problem: BlockAssignment, limits: Limits) -> Candidate:
+    deadline = time.perf_counter() + limits.seconds
+    # SciPy fills every row or every column. A pair worth 0 stands for no assignment.
+    values = np.maximum(problem.values, 0)
+    users, blocks = linear_sum_assignment(values, maximize=True)
+    paying = values[users, blocks] > 0
+    users, blocks = users[paying], blocks[paying]
+    assigned = np.full(len(values), -1)
+    assigned[users] = blocks
+
+    # At any prices >= 0, no assignment is worth more than the sum of the prices and each user's best profit.
+    prices = _prices(values, assigned, deadline)
+    return Candidate(assigned, prices.sum() + (values - prices).max(axis=1, initial=0).sum())
+
+
+def _prices(values: Matrix, assigned: Integers, deadline: float) -> Vector:
+    """The least prices at which no user would rather have another block, by Bellman-Ford."""
+    served = assigned >= 0
+    own = np.where(served, values[np.arange(len(values)), assigned], 0)
+    prices = np.zeros(values.shape[1])
+    bidders = np.arange(len(values))
+    rounding = 1e-14 * own.max()
+    for _ in range(served.sum() + 1):
+        profit = own[bidders] - served[bidders] * prices[assigned[bidders]]
+        bids = (values[bidders] - profit[:, None]).max(axis=0)
+        raised = bids > prices + rounding
+        prices[raised] = bids[raised]
+        bidders = np.flatnonzero(served & raised[assigned])
+        if not bidders.size or time.perf_counter() > deadline:
+            break
+    return prices

@@ -3,7 +3,10 @@
 import math
 import numbers
 
-MAX_NODES = 10_000
+from problems.checks import MAX_USERS, number
+
+# Access points, subchannels and blocks have the same limit as users.
+MAX_NODES = MAX_USERS
 
 
 def whole(name: str, value: int, *, least: int = 1, most: float = math.inf) -> int:
@@ -20,9 +23,7 @@ def whole(name: str, value: int, *, least: int = 1, most: float = math.inf) -> i
 
 
 def positive(name: str, value: float) -> float:
-    if not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
-        raise ValueError(f"{name} must be a positive, finite number, not {value!r}")
-    return float(value)
+    return number(name, value, positive=True)
 
 
 def within(name: str, value: float, least: float, most: float) -> float:

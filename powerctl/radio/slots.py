@@ -10,8 +10,9 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
+
+from powerctl.native.compiled import kernel
 
 Floats = NDArray[np.float64]
 Counts = NDArray[np.int64]
@@ -62,7 +63,7 @@ class Queues(NamedTuple):
         )
 
 
-@njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+@kernel
 def _failures(probability: float, rng: np.random.Generator) -> int:
     """The failed trials before a success. One draw stands in for a coin toss in every slot."""
     if probability >= 1:
@@ -72,7 +73,7 @@ def _failures(probability: float, rng: np.random.Generator) -> int:
     return int(min(math.log1p(-rng.random()) / math.log1p(-probability), 2.0**62))
 
 
-@njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+@kernel
 def play(
     rules: Rules,
     queues: Queues,

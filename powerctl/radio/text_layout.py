@@ -85,10 +85,12 @@ def _count_numbers(row: Row) -> int:
 def _typical(rows: list[Row]) -> Row:
     """A row of the most common form among those that are plainly data."""
     numeric = [row for row in rows if not row.comment and _count_numbers(row)]
-    candidates = [row for row in numeric if any(map(is_gain, row.cells))] or numeric
+    candidates = [row for row in numeric if any(map(is_gain, row.cells))] or [
+        row for row in numeric if _count_numbers(row) >= max(sum(map(is_word, row.cells)), len(row.cells) - 2)
+    ]
     if not candidates:
         raise ValueError(
-            "found no table of numbers: expected gains in dB, a row per AP and a column per user"
+            "found no table of numbers: expected gains in dB, such as -121.5, a row per AP and a column per user"
         )
     forms = [(_count_numbers(row), len(row.cells)) for row in candidates]
     counts = Counter(forms)

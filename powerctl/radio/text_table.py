@@ -118,7 +118,9 @@ def _gains(row: Row, layout: Layout) -> NDArray[np.float64]:
         value = number(cell)
         if value is None:
             found = f"is {cell[:40]!r}, not a number" if cell else "is empty"
-            raise ValueError(f"line {row.line}, column {row.indent + column + 1} {found}: {_CURE}")
+            last = column == layout.width - 1 and is_word(cell)
+            aside = ". A column of labels or notes must stand before the gains" if last else ""
+            raise ValueError(f"line {row.line}, column {row.indent + column + 1} {found}: {_CURE}{aside}")
         values.append(value)
     if len(row.cells) != layout.width:
         cure = _CURE if len(row.cells) < layout.width else "every row needs one gain per user"

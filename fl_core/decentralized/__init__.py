@@ -1,0 +1,9 @@
+"""ADMM among workers with no server, ADMM over the air, and the server-based baselines of both."""
+
+from fl_core.decentralized.analog import AnalogADMM
+from fl_core.decentralized.baselines import GradientDescent, ServerADMM
+from fl_core.decentralized.gadmm import GADMM
+from fl_core.decentralized.layout import Layout
+from fl_core.decentralized.trace import Trace, run
+
+__all__ = ["GADMM", "AnalogADMM", "GradientDescent", "Layout", "ServerADMM", "Trace", "run"]

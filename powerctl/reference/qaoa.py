@@ -28,8 +28,8 @@ class QAOA:
     """Tune a circuit of `depth` layers, measure it `shots` times, and keep the best set after repair.
 
     Repair goes through a measured set from its heaviest user down, and drops each user who conflicts with
-    one that was kept. Depth 0 is random choice with the same repair. Time and memory double with every
-    user, so there may be at most 20.
+    one that was kept. The angles are tuned for the expected weight after repair, and depth 0 is random choice
+    with the same repair. Time and memory double with every user, so there may be at most 20.
 
     Park et al., section 6.5.
     """
@@ -53,14 +53,12 @@ class QAOA:
                 f"qaoa takes up to {MAX_USERS} users, not {problem.users}: it simulates 2**users amplitudes. "
                 "Use native or greedy"
             )
-        chances = _Circuit(problem, time.perf_counter() + seconds).tune(self.depth)
+        circuit = _Circuit(problem, time.perf_counter() + seconds)
+        chances = circuit.tune(self.depth)
         outcomes = np.random.default_rng(self.seed).choice(
             chances.size, self.shots, p=chances / chances.sum()
         )
-        sets = (outcomes[:, None] >> np.arange(problem.users) & 1).astype(bool) & (problem.weights > 0)
-        for user in np.argsort(-problem.weights, kind="stable"):
-            sets &= ~(sets[:, [user]] & problem.adjacency[user])
-        return sets
+        return np.asarray(circuit.repaired[outcomes, None] >> np.arange(problem.users) & 1, dtype=bool)
 
 
 independent_set = QAOA()
@@ -73,16 +71,25 @@ class _Circuit:
         self.deadline = deadline
         weights = np.maximum(problem.weights, 0)
         weights /= weights.max() or 1
-        self.cost, self.mixer = np.zeros(1), np.zeros(1)
-        for user, rivals in enumerate(problem.adjacency):
-            clashes = np.bitwise_count(np.arange(1 << user) & (rivals @ (1 << np.arange(problem.users))))
+        rivals = problem.adjacency @ (1 << np.arange(problem.users))
+        # Outcome i is the set whose users are the bits of i. Each user doubles the tables.
+        self.cost, self.mixer, worth = np.zeros((3, 1))
+        for user in range(problem.users):
+            clashes = np.bitwise_count(np.arange(1 << user) & rivals[user])
             self.cost = np.concatenate([self.cost, self.cost - weights[user] + _PENALTY * clashes])
             self.mixer = np.concatenate([self.mixer - 1, self.mixer + 1])
-        self.chances = np.full(self.cost.size, 1 / self.cost.size)
-        self.least = float(self.chances @ self.cost)
+            worth = np.concatenate([worth, worth + weights[user]])
+        self.repaired = np.arange(worth.size) & ((weights > 0) @ (1 << np.arange(problem.users)))
+        for user in np.argsort(-weights, kind="stable"):
+            self.repaired &= ~(rivals[user] * (self.repaired >> user & 1))
+        # Tuned on the cost itself, a shallow circuit spends its effort on conflicts that repair mends for
+        # free, and its shots are worse than random ones.
+        self.score = -worth[self.repaired]
+        self.chances = np.full(worth.size, 1 / worth.size)
+        self.least = float(self.chances @ self.score)
 
     def tune(self, depth: int) -> Vector:
-        """The outcomes' probabilities at the angles of the least expected cost that were met in time."""
+        """The outcomes' probabilities at the angles of the least expected score that were met in time."""
         if depth:
             # Start from a coarse annealing schedule: the cost's angles rise as the mixer's fall.
             ramp = (np.arange(depth) + 0.5) / depth
@@ -92,7 +99,7 @@ class _Circuit:
         return self.chances
 
     def expectation(self, angles: Vector) -> tuple[float, Vector]:
-        """The expected cost, and its gradient by one pass back through the gates."""
+        """The expected score, and its gradient by one pass back through the gates."""
         gates = [(self.cost, self.mixer)[gate % 2] for gate in range(len(angles))]
         state = np.full(self.cost.size, self.cost.size**-0.5, dtype=complex)
         history = []
@@ -101,11 +108,11 @@ class _Circuit:
             history.append((phases, state))
             state = self.change_basis(state * phases)
         chances = np.abs(state) ** 2
-        expected = float(chances @ self.cost)
+        expected = float(chances @ self.score)
         if expected < self.least:
             self.least, self.chances = expected, chances
 
-        gradient, adjoint = np.empty(len(angles)), self.cost * state
+        gradient, adjoint = np.empty(len(angles)), self.score * state
         for gate, (phases, before) in reversed(list(enumerate(history))):
             adjoint = self.change_basis(adjoint) * phases.conj()
             gradient[gate] = 2 * np.vdot(adjoint, gates[gate] * before).imag

@@ -102,14 +102,12 @@ ENTRIES = (
         reference="dinkelbach:max_min_efficiency",
         smooth="smooth:max_min_efficiency",
         conic="conic:max_min_efficiency",
-        stacks=True,
     ),
     Entry(
         problems.MaxSumRate,
         native="methods:max_sum_rate",
         reference="wmmse:max_sum_rate",
         smooth="smooth:max_sum_rate",
-        stacks=True,
     ),
     Entry(problems.MinPower, native="methods:min_power", linear="linear:min_power", continuous=True),
     Entry(

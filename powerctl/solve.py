@@ -4,7 +4,7 @@ import math
 from time import perf_counter
 from typing import Any
 
-from powerctl.backend import Backend, Infeasible, Limits
+from powerctl.backend import Backend, BackendError, Infeasible, Limits
 from powerctl.catalog import NATIVE, choose
 from powerctl.result import Result, SolveError, Status
 from problems import Problem
@@ -54,6 +54,8 @@ def attempt(problem: Problem[Any], backend: Backend, limits: Limits) -> Result:
         if backend is NATIVE:
             point, bound = point
         solution, objective = _score(problem, point)
+    except BackendError:
+        raise
     except Exception as error:  # Each library has exceptions of its own, and a user's backend may raise any.
         proof = error if backend is NATIVE else _native_verdict(problem, limits)
         if isinstance(proof, Infeasible):
@@ -64,19 +66,19 @@ def attempt(problem: Problem[Any], backend: Backend, limits: Limits) -> Result:
     if bound is None or isinstance(bound, Infeasible):
         return Result(kind, backend.name, Status.FEASIBLE, seconds, solution, objective)
     return graded(
-        kind, backend.name, seconds, solution, objective, bound, problem.gap_scale(solution), limits
+        kind, backend.name, limits, seconds, solution, objective, bound, problem.gap_scale(solution)
     )
 
 
 def graded(
     kind: type,
     backend: str,
+    limits: Limits,
     seconds: float,
     solution: Any,
     objective: float,
     bound: float,
     scale: float | None,
-    limits: Limits,
 ) -> Result:
     """The result for a valid point and a proven bound."""
     bound = float(bound)
@@ -119,6 +121,6 @@ def _native_verdict(problem: Problem[Any], limits: Limits) -> float | Infeasible
         bound: float | None = NATIVE.method(type(problem))(problem, limits).bound
     except Infeasible as proof:
         return proof
-    except ValueError:  # Past the native solver's size limit.
+    except BackendError:  # Past the native solver's size limit.
         return None
     return bound

@@ -2,7 +2,10 @@
 
 import csv
 import html
+import io
+import time
 from collections.abc import Iterable, Mapping, Sequence
+from operator import length_hint
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
@@ -33,9 +36,11 @@ def _shown(value: Any) -> str:
     return "" if value is None else printable(str(value))
 
 
-def text_table(rows: Rows) -> Table:
+def text_table(rows: Rows, notes: Sequence[str] = ()) -> Table:
     """A table for a rich Console. Cells are never read as markup."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    if notes:
+        table.caption, table.caption_justify = Text(printable("\n".join(notes))), "left"
     names = _columns(rows)
     for name in names:
         numeric = any(isinstance(row.get(name), int | float) for row in rows)
@@ -45,7 +50,13 @@ def text_table(rows: Rows) -> Table:
     return table
 
 
-def html_table(rows: Rows) -> str:
+def plain_text(table: Table) -> str:
+    text = io.StringIO()
+    Console(file=text, width=120, color_system=None, force_jupyter=False).print(table)
+    return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+
+
+def html_table(rows: Rows, notes: Sequence[str] = ()) -> str:
     """A table for a notebook. Cells are never read as HTML."""
 
     def line(tag: str, cells: Iterable[Any]) -> str:
@@ -53,8 +64,11 @@ def html_table(rows: Rows) -> str:
 
     names = _columns(rows)
     body = "".join(line("td", map(row.get, names)) for row in rows)
+    footer = "".join(f"<p>{html.escape(printable(note))}</p>" for note in notes)
     # The classes keep Jupyter from typesetting a label that holds dollar signs.
-    return f'<table class="tex2jax_ignore mathjax_ignore">{line("th", names)}{body}</table>'
+    return (
+        f'<div class="tex2jax_ignore mathjax_ignore"><table>{line("th", names)}{body}</table>{footer}</div>'
+    )
 
 
 def _inert(value: Any) -> Any:
@@ -85,4 +99,11 @@ def _tracked(items: Iterable[Item], description: str, total: int | None, console
     # Pyomo captures the standard streams while it solves, so the bar leaves them alone and has no thread.
     options: dict[str, Any] = {"redirect_stdout": False, "redirect_stderr": False, "auto_refresh": False}
     with rich.progress.Progress(console=console, transient=True, **options) as progress:
-        yield from progress.track(items, total=total, description=description)
+        task = progress.add_task(description, total=total or length_hint(items) or None)
+        drawn = time.monotonic()
+        for item in items:
+            yield item
+            progress.advance(task)
+            if time.monotonic() > drawn + 0.1:
+                progress.refresh()
+                drawn = time.monotonic()

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from problems.checks import read_only
 from problems.power import PowerProblem
 
 Record = TypeVar("Record")
@@ -19,7 +20,7 @@ def stack(records: Sequence[Record]) -> Record:
     names = [field.name for field in fields(first)]
     for name in [*names, "normalized"] if isinstance(first, PowerProblem) else names:
         values = list(map(attrgetter(name), records))
-        vars(stacked)[name] = stack(values) if is_dataclass(values[0]) else np.array(values)
+        vars(stacked)[name] = stack(values) if is_dataclass(values[0]) else read_only(np.array(values))
     return stacked  # type: ignore[no-any-return]
 
 

@@ -69,10 +69,6 @@ class EngineFailure(RuntimeError):
     """The library returned no point. This never proves that none exists."""
 
 
-class OutOfTime(EngineFailure):
-    """The time limit passed before the library had a point."""
-
-
 class Engine(ABC):
     """One library's `solver`, for one call of `solve`. All the forms that it is given share `seconds`."""
 
@@ -81,10 +77,10 @@ class Engine(ABC):
         self.deadline = time.perf_counter() + seconds
 
     def remaining(self) -> float:
-        """The seconds left. Raises OutOfTime if there are none."""
+        """The seconds left. Raises TimeoutError if there are none."""
         seconds = self.deadline - time.perf_counter()
         if seconds <= 0:
-            raise OutOfTime("the time limit passed before the solver had a point")
+            raise TimeoutError("the time limit passed before the solver had a point")
         return seconds
 
     def __call__(self, form: Any) -> Vector:

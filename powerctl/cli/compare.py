@@ -1,0 +1,48 @@
+"""`powerctl compare`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+import powerctl as pc
+from powerctl.cli.options import Json, Network, compile_notice
+from powerctl.cli.solve import TimeLimit, Tolerance
+from powerctl.cli.statement import KINDS, Statement
+
+_THESIS = (
+    "max-rounds",
+    "weighted-energy-latency",
+    "balanced-weight",
+    "round-gap",
+    "min-max-latency",
+    "weighted-energy-straggler",
+    "bit-schedule",
+)
+
+
+def compare(
+    network: Network,
+    statement: Statement,
+    problem: Annotated[
+        list[str] | None,
+        Option(help=f"Repeatable: {', '.join(KINDS)}.  [default: max-rounds and the six thesis problems]"),
+    ] = None,
+    backend: Annotated[list[str] | None, Option(help="Repeatable.  [default: all that fit]")] = None,
+    tolerance: Tolerance = 1e-6,
+    time_limit: TimeLimit = None,
+    csv: Annotated[Path | None, Option(help="Also save the rows.")] = None,
+    as_json: Json = False,
+) -> None:
+    """See which backends are right, and which are fast."""
+    from rich.console import Console
+
+    stated = statement.build(problem or _THESIS, network.load()[0])
+    with compile_notice():
+        comparison = pc.compare(stated, backend or None, tolerance=tolerance, time_limit=time_limit)
+    if as_json:
+        print(comparison.to_json())
+    else:
+        Console().print(comparison)
+    if csv:
+        comparison.to_csv(csv)

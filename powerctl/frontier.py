@@ -1,0 +1,44 @@
+"""The least energy for every round time."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from powerctl.solve import solve
+from problems import MinMaxLatency, Uplink
+from problems.checks import Matrix, PerUser, Vector, number
+from problems.integers import whole_number
+
+
+@dataclass(frozen=True, eq=False)
+class Frontier:
+    """Per point: the round's `latency` in seconds, its least upload `energy` in joules, and the `powers`."""
+
+    latency: Vector
+    energy: Vector
+    powers: Matrix
+
+
+def frontier(
+    uplink: Uplink, bits: PerUser, *, compute_time: PerUser = 0.0, points: int = 100, stretch: float = 10.0
+) -> Frontier:
+    """The exact energy-latency frontier, from the shortest possible round to `stretch` times as long.
+
+    No powers finish a round by ``latency[k]`` on less than ``energy[k]``.
+    """
+    points = whole_number("points", points, 2, 10_000)
+    if number("stretch", stretch) <= 1:
+        raise ValueError(f"stretch is {stretch}; it must be above 1")
+    problem = MinMaxLatency(uplink, bits, compute_time)
+    network, fastest = problem.normalized, solve(problem).solution
+    # Energy falls steeply just after the shortest round, so the points crowd there.
+    deadlines = problem.objective(fastest) * stretch ** (np.linspace(0, 1, points)[1:] ** 3)
+    solutions = [
+        fastest,
+        *(problem.evaluate(network.powers(network.least_fractions(at))) for at in deadlines),
+    ]
+    return Frontier(
+        latency=np.array([problem.objective(solution) for solution in solutions]),
+        energy=np.array([solution.energy.sum() for solution in solutions]),
+        powers=np.array([solution.powers for solution in solutions]),
+    )

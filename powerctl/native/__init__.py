@@ -1,0 +1,1 @@
+"""Solvers that exploit each problem's structure, and prove a bound."""

@@ -1,0 +1,39 @@
+"""How kernels are compiled, and the clock that they read."""
+
+import math
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def kernel(function: Function) -> Function:
+    """Compile on first use, cache on disk, and release the GIL."""
+    return cast(Function, numba.njit(function, cache=True, nogil=True, error_model="numpy"))
+
+
+def vector_kernel(function: Function) -> Function:
+    """A kernel whose sums may be reordered, which lets them use SIMD. NaN and infinity keep their meaning."""
+    options = {"cache": True, "nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
+    return cast(Function, numba.njit(function, **options))
+
+
+@numba.njit(cache=True)  # type: ignore[untyped-decorator]
+def _now() -> float:
+    with numba.objmode(now="float64"):
+        now = time.perf_counter()
+    return now
+
+
+@kernel
+def stop_time(seconds: float) -> float:
+    """The clock's reading `seconds` from now. Reading it takes the GIL, so only a finite limit does."""
+    return seconds if seconds == math.inf else _now() + seconds
+
+
+@kernel
+def passed(stop: float) -> bool:
+    return stop < math.inf and _now() > stop

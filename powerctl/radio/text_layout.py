@@ -89,9 +89,7 @@ def _typical(rows: list[Row]) -> Row:
         row for row in numeric if _count_numbers(row) >= max(sum(map(is_word, row.cells)), len(row.cells) - 2)
     ]
     if not candidates:
-        raise ValueError(
-            "found no table of numbers: expected gains in dB, such as -121.5, a row per AP and a column per user"
-        )
+        raise ValueError("found no table of numbers: expected gains in dB, such as -121.5, with a row per AP")
     forms = [(_count_numbers(row), len(row.cells)) for row in candidates]
     counts = Counter(forms)
     return candidates[forms.index(max(counts, key=lambda form: (counts[form] * form[0], form)))]

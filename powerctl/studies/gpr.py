@@ -57,10 +57,12 @@ def run(out: Path, *, seed: int = 0, data: str = "digits", seeds: int = 5, round
             }
         )
         axes, numbers = panels[split], np.arange(1, rounds + 1)
-        axes.semilogy(numbers, losses.mean(axis=0), label=_SCHEDULERS[scheduler])
+        axes.plot(numbers, losses.mean(axis=0), label=_SCHEDULERS[scheduler])
         axes.fill_between(numbers, losses.min(axis=0), losses.max(axis=0), alpha=0.15)
         axes.set(title=f"{split} shards: mean and range of {seeds} seeds", xlabel="Round")
-    panels["IID"].set_ylabel("Training loss (nats)")
+    panels["IID"].set(ylabel="Training loss (nats)", yscale="log")
+    panels["IID"].yaxis.set_major_formatter("{x:g}")
+    panels["IID"].yaxis.set_minor_formatter("{x:.1g}")
     panels["IID"].legend()
     figure.savefig(out / "gpr.png", dpi=150)
     return [write_csv(out / "gpr.csv", summary), write_csv(out / "gpr_losses.csv", curves), out / "gpr.png"]

@@ -1,6 +1,7 @@
 """Causal and non-causal stops over ALOHA and CSMA/CA (Mahmoudi 2025, Figures 5.3 and 5.4)."""
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -32,7 +33,7 @@ def run(
     seed: int = 0,
     data: str = "digits",
     seeds: int = 3,
-    rounds: int = 400,
+    rounds: int = 250,
     beta: float = 0.005,
     sweeps: Mapping[str, Sequence[float]] = _SWEEPS,
 ) -> list[Path]:
@@ -43,6 +44,8 @@ def run(
     dataset = fl.load_data(data)
     rules = {"thesis": fl.CausalStop(beta, window=1), "windowed": fl.CausalStop(beta)}
 
+    # The sweeps cross at one setting.
+    @cache
     def train(link: str, seed: int, users: float, **traffic: Any) -> list[fl.Round]:
         options: dict[str, Any] = {"optimizer": fl.GradientDescent(), "budget": fl.Budget(rounds=rounds)}
         trained = fl.train(dataset, users=int(users), link=_LINKS[link](**traffic), seed=seed, **options)
@@ -74,7 +77,7 @@ def run(
 
 
 def _stops(history: list[fl.Round], rules: dict[str, fl.CausalStop]) -> dict[str, Any]:
-    """Each stop's round, accuracy and excess over the least objective. Empty where the history is too short."""
+    """Each stop's round, accuracy and excess over the least objective; None if the run is too short."""
     objective, best = rules["thesis"].objective(history), rules["thesis"].best_round(history)
     stops = {"optimal": best if best < len(history) else None}
     stops |= {name: rule.stopping_round(history) for name, rule in rules.items()}

@@ -1,0 +1,84 @@
+"""The options of `powerctl train` that choose the link."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from typer import Option
+
+from powerctl.cli.options import Network, flag
+from powerctl.cli.train_options import one_of, only_for
+
+_ACCESS = "transmit_probability background_probability congestion_control packet_bits packet_time slot_limit"
+
+
+@dataclass(frozen=True)
+class Linking:
+    link: Annotated[str, Option(help="cell-free, ofdma, aloha, csma or scheduled.")] = "cell-free"
+    power: Annotated[
+        str | None,
+        Option(
+            help="The cell-free power policy: max-rounds, balanced-weight, round-gap, min-max-latency, "
+            "weighted-energy-straggler, weighted-energy-latency, max-min-rate, max-sum-rate, "
+            "max-min-efficiency or full.  [default: max-rounds]"
+        ),
+    ] = None
+    backend: Annotated[str | None, Option(help="The backend that finds the powers.  [default: native]")] = (
+        None
+    )
+    error_probability: Annotated[
+        float | None, Option(help="For ofdma: send short packets, lost with this chance.")
+    ] = None
+    transmit_probability: Annotated[
+        float | None, Option(help="The chance of sending in a slot.  [default: 0.1 for aloha, 1 for csma]")
+    ] = None
+    background_probability: Annotated[
+        float | None, Option(help="The chance of a background packet, per user and slot.")
+    ] = None
+    model_last: Annotated[bool, Option("--model-last", help="Queue behind the background packets.")] = False
+    congestion_control: Annotated[
+        bool, Option("--congestion-control", help="Slow the background traffic when queues grow.")
+    ] = False
+    packet_bits: Annotated[int | None, Option(help="Bits in an aloha or csma packet.")] = None
+    packet_time: Annotated[float | None, Option(help="A packet's seconds on the air.")] = None
+    slot_limit: Annotated[int | None, Option(help="Slots after which a round counts as overloaded.")] = None
+    scheduler: Annotated[
+        str | None, Option(help="For scheduled: gpr, measured, proportional-fair or ideal.  [default: gpr]")
+    ] = None
+    blocks: Annotated[int | None, Option(help="For scheduled: the resource blocks.")] = None
+
+    def settings(self, network: Network) -> dict[str, Any]:
+        """Keywords for `fl_core.train`."""
+        from powerctl import links
+
+        name = one_of("link", self.link, ["cell-free", "ofdma", "aloha", "csma", "scheduled"])
+        only_for(
+            f"--link cell-free; on {name} users send at a fixed power",
+            name == "cell-free",
+            self,
+            "power",
+            "backend",
+        )
+        short = only_for("--link ofdma", name == "ofdma", self, "error_probability")
+        access = only_for(
+            "--link aloha or csma", name in ("aloha", "csma"), self, "model_last", *_ACCESS.split()
+        )
+        access["model_first"] = not access.pop("model_last", False)
+        blocks = only_for("--link scheduled", name == "scheduled", self, "scheduler", "blocks")
+        if name == "cell-free":
+            if self.power == "full" and self.backend:
+                raise ValueError("--power full solves nothing, so it takes no --backend")
+            uplink, _ = network.load()
+            link = links.CellFreeLink(uplink, self.power or "max-rounds", self.backend or "native")
+            return {"link": link, "users": uplink.users}
+
+        unused = vars(Network(users=network.users, seed=network.seed))
+        for option in (option for option, value in vars(network).items() if value != unused[option]):
+            shown = "a gain file" if option == "gains" else flag(option)
+            raise ValueError(f"{shown} describes the cell-free network, but the link is {name}")
+        kind, options = {
+            "ofdma": (links.OfdmaLink, short),
+            "aloha": (links.AlohaLink, access),
+            "csma": (links.CsmaLink, access),
+            "scheduled": (links.ScheduledLink, blocks),
+        }[name]
+        return {"link": kind(**options), **({} if network.users is None else {"users": network.users})}

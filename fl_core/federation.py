@@ -81,11 +81,12 @@ class Federation:
     def distortion(self) -> float:
         """The variance that a one-bit grid would add to the mean update, over that update's square."""
         shares = self.shares[list(self.payloads)]
-        squared_shares = (shares / shares.sum()) ** 2
+        shares /= shares.sum()
         peaks = np.array([np.abs(vector).max() for vector in self.payloads.values()])
-        # Before anything is decoded, the users' updates are taken to be orthogonal.
-        square = self.last_square or squared_shares @ [vector @ vector for vector in self.payloads.values()]
-        return float(self.coder.size * (squared_shares @ peaks**2) / (3 * square)) if square else 0.0
+        # Before anything is decoded, the users' updates are taken to agree. Taking them as orthogonal
+        # overstates the distortion up to users-fold, and a plan would forecast that for every round.
+        square = self.last_square or (shares @ [np.linalg.norm(v) for v in self.payloads.values()]) ** 2
+        return float(self.coder.size * np.sum((shares * peaks) ** 2) / (3 * square)) if square else 0.0
 
     def prices(self, uploads: Uploads, width: int) -> Prices:
         """The cost of this round on the uniform grid, from the channel's quote at about this width."""

@@ -83,17 +83,23 @@ class PlannedBits:
         per_bit, per_round = outlook.prices()
         if per_bit == 0:
             raise ValueError("planned bits need a link on which bits cost energy")
-        rounds = min(
-            outlook.energy_left / (per_bit * self.min_bits + per_round), outlook.rounds_left or math.inf
-        )
-        # The rounds are alike, so a plan too long to solve is cut down together with its energy.
-        scale = min(1.0, MAX_ROUNDS / rounds)
+        cheapest = per_bit * self.min_bits + per_round
+        affordable = outlook.energy_left / cheapest
+        if outlook.rounds_left is not None and outlook.rounds_left <= affordable:
+            rounds = min(outlook.rounds_left, MAX_ROUNDS)
+            # The rounds are alike, so a plan too long to solve is cut down together with its energy.
+            energy = outlook.energy_left * rounds / outlook.rounds_left
+        else:
+            # A plan spends the change from its last whole round on its first. Quotes vary, so there would
+            # be new change to spend in every round: it is left out of the plan.
+            rounds = int(min(affordable, MAX_ROUNDS))
+            energy = rounds * cheapest
         return BitSchedule(
-            progress=np.ones(max(1, int(rounds * scale))),
+            progress=np.ones(max(1, rounds)),
             distortion=outlook.distortion,
             energy_per_bit=per_bit,
             energy_per_round=per_round,
-            energy_budget=outlook.energy_left * scale,
+            energy_budget=energy,
             min_bits=self.min_bits,
             max_bits=self.max_bits,
         )

@@ -66,7 +66,7 @@ class CellFreeLink(Channel):
             )
         if np.isinf(uploads.closing_time(uploads.compute_time + airtime)):
             raise LinkError(
-                f"the power policy leaves user {airtime.argmax()} with no rate, so the round would never end. "
+                f"the power policy gives user {airtime.argmax()} no rate, so the round would never end. "
                 "Choose another policy, or close rounds at the first arrivals"
             )
         return Delivery.at_steady_power(uploads, airtime, powers)

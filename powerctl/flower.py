@@ -78,7 +78,8 @@ class BudgetedFedAvg(FedAvg):
         if not isinstance(link, CellFreeLink):
             raise ValueError(f"link must be a CellFreeLink(uplink), not a {type(link).__name__}")
         defaults = {"min_available_nodes": link.uplink.users, "min_train_nodes": 1, "min_evaluate_nodes": 1}
-        super().__init__(**defaults | options)
+        options = defaults | options
+        super().__init__(**options)
         self.link, self.codec, self.budget = link, codec, budget or Budget()
         self._reset(self.budget)
 

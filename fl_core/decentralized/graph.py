@@ -61,7 +61,7 @@ class Graph:
 
     @property
     def degrees(self) -> FloatArray:
-        return np.diff(self.links.indptr).astype(float)
+        return np.asarray(np.diff(self.links.indptr), dtype=float)
 
     def shuffled(self, rng: np.random.Generator) -> "Graph":
         """The same shape, with the workers in random places on it."""

@@ -133,7 +133,7 @@ class Logistic(Loss):
 
     def gradients(self, models: FloatArray) -> FloatArray:
         pulls = [special.expit(-signed @ x) @ signed for signed, x in zip(self._signed, models, strict=True)]
-        return self.ridge / self.workers * models - np.stack(pulls)
+        return np.asarray(self.ridge / self.workers * models - np.stack(pulls))
 
     def minimize(
         self, group: NDArray[np.intp], linear: FloatArray, penalty: FloatArray, start: FloatArray

@@ -59,6 +59,13 @@ def test_every_variant_reaches_the_centralized_solution(shards, rho, method):
     assert trace.errors[-1] == pytest.approx(error, rel=1e-3)
 
 
+@pytest.mark.parametrize("bits", [None, 2])
+def test_on_diabetes_a_threshold_that_bites_still_reaches_the_solution(bits):
+    trace = run(diabetes(), GADMM(0.025, bits, censor=(50, 0.985), graph=LADDER), 3000, tolerance=1e-6)
+    assert worst_error(trace, np.linalg.lstsq(*pooled(diabetes()))[0]) <= 1e-6
+    assert trace.messages < 0.8 * 10 * trace.iterations
+
+
 @EVERY_METHOD
 def test_logistic_loss_reaches_the_fit_of_scikit_learn(method):
     shards = [(X, y > 0) for X, y in synthetic()]

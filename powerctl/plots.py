@@ -46,7 +46,7 @@ def frontier(
     """
     ax = _axes(ax)
     ax.loglog(curve.latency, curve.energy, color="black", label="Least energy")
-    for (label, (latency, energy)), marker in zip((points or {}).items(), cycle("osD^v<>P")):
+    for (label, (latency, energy)), marker in zip((points or {}).items(), cycle("osx^v<>D")):
         note = "" if np.isfinite([latency, energy]).all() else " (never finishes)"
         ax.plot(
             latency, energy, marker, markerfacecolor="none", markeredgewidth=1.5, label=_plain(label) + note
@@ -63,8 +63,9 @@ def rate_distribution(rates: Mapping[str, ArrayLike] | ArrayLike, *, ax: Axes | 
     if not pooled or not all(map(len, pooled.values())):
         raise ValueError("rates is empty")
     ax = _axes(ax)
-    for label, values in pooled.items():
-        ax.ecdf(values / 1e6, label=_plain(label))
+    # Policies often give the very same rates, and dashes let one line show through another.
+    for (label, values), style in zip(pooled.items(), cycle(["-", "-.", "--"])):
+        ax.ecdf(values / 1e6, linestyle=style, label=_plain(label))
     ax.set(xlabel="Rate (Mbit/s)", ylabel="Fraction of users")
     if isinstance(rates, Mapping):
         ax.legend()

@@ -6,7 +6,7 @@ import csv
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -37,7 +37,7 @@ class TextTable:
 def read_text(path: Path, over_noise: bool) -> TextTable:
     try:
         with path.open(encoding="utf-8-sig") as file:
-            head = list(islice(file, _SAMPLE_ROWS))
+            head = _head(file)
             return _read_rows(split(chain(head, file), find_delimiter(head, over_noise)), over_noise)
     except UnicodeDecodeError:
         raise ValueError("this is not UTF-8 text: save it as CSV UTF-8, .npy, .npz or .mat") from None
@@ -45,8 +45,20 @@ def read_text(path: Path, over_noise: bool) -> TextTable:
         raise ValueError(f"this is not a table of gains ({error}): look for an unclosed quote") from None
 
 
+def _head(lines: Iterator[str]) -> list[str]:
+    """The lines that decide the separator. A long preamble of comments doesn't use them up."""
+    head, counted = [], 0
+    for line in lines:
+        head.append(line)
+        counted += line.strip()[:1] not in ("", "#", "%")
+        if counted == _SAMPLE_ROWS or counted * len(line) > 10 * _SAMPLE_CELLS:
+            break
+    return head
+
+
 def _read_rows(rows: Iterator[Row], over_noise: bool) -> TextTable:
     sample: list[Row] = []
+    counted = 0
     for row in rows:
         # The margin is not known yet, so this leaves room for one; the exact limit is checked later.
         if len(row.cells) > MAX_NODES + 10:
@@ -54,7 +66,8 @@ def _read_rows(rows: Iterator[Row], over_noise: bool) -> TextTable:
                 f"line {row.line} has {len(row.cells):,} cells, and the limit is {MAX_NODES:,} users or APs"
             )
         sample.append(row)
-        if len(sample) == _SAMPLE_ROWS or len(sample) * len(row.cells) > _SAMPLE_CELLS:
+        counted += not row.comment
+        if counted == _SAMPLE_ROWS or counted * len(row.cells) > _SAMPLE_CELLS:
             break
     starts = [[bool(cell) for cell in row.cells] for row in sample if not row.comment]
     indent = min((filled.index(True) for filled in starts if sum(filled) > 1), default=0)

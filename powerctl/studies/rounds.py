@@ -16,7 +16,8 @@ from powerctl.tables import track, write_csv
 _CYCLES = 8 * 2500 * 20_000
 _COMPUTING = {"compute_time": _CYCLES / 2e9, "compute_energy": 1e-28 * _CYCLES * 2e9**2}
 _SETTINGS: list[tuple[int, dict[str, float]]] = [
-    *((width, BUDGETS) for width in (32, 8, 4)),
+    # Without computation, rounds are inversely proportional to the width, so one width is enough.
+    (32, BUDGETS),
     *((width, {"energy_budget": 200.0, "latency_budget": 30.0, **_COMPUTING}) for width in (32, 8, 4)),
     *((32, {"energy_budget": joules, "latency_budget": 10.0}) for joules in (0.04, 0.4)),
 ]
@@ -27,8 +28,14 @@ _BLIND = ("max-min-efficiency", "max-sum-rate")
 _STYLES = {"round-gap": "--", "full": ":"}
 
 
-def run(out: Path, *, seed: int = 0, drops: int = 200, sweep_drops: int = 20) -> list[Path]:
-    """Solve ``drops`` default networks in each published setting, and a few over a range of budgets."""
+def run(
+    out: Path, *, seed: int = 0, drops: int = 200, table_drops: int = 50, sweep_drops: int = 10
+) -> list[Path]:
+    """Solve ``drops`` default networks on 1 J and 25 s.
+
+    The first ``table_drops`` also meet the other published settings, and the first ``sweep_drops`` a range
+    of budgets.
+    """
     seeds = np.random.SeedSequence(seed).generate_state(drops).tolist()
     uplinks = [pc.CellFree().drop(seed=one) for one in seeds]
 
@@ -49,7 +56,10 @@ def run(out: Path, *, seed: int = 0, drops: int = 200, sweep_drops: int = 20) ->
             found[policy] = np.array([one.exact_rounds for one in solved])
         return found
 
-    tables = [rounds(goals(drops, *setting)) for setting in track(_SETTINGS, "Published settings")]
+    tables = [
+        rounds(goals(table_drops if index else drops, *_SETTINGS[index]))
+        for index in track(range(len(_SETTINGS)), "Published settings")
+    ]
     sweep = [
         {"budget": name, "value": float(value), "policy": policy, "median_rounds": float(np.median(found))}
         for name, value in track([(name, value) for name in _SWEEPS for value in _SWEEPS[name]], "Budgets")
@@ -62,6 +72,7 @@ def run(out: Path, *, seed: int = 0, drops: int = 200, sweep_drops: int = 20) ->
             "compute_energy": 0.0,
             **setting,
             "policy": policy,
+            "drops": len(found),
             **_spread(found),
         }
         for (width, setting), table in zip(_SETTINGS, tables, strict=True)

@@ -23,7 +23,7 @@ def run(
     slots: int = 1_000_000,
     repeats: int = 5,
 ) -> list[Path]:
-    """Time whole rounds of ten packets a user, with the default traffic, and keep the best repeat."""
+    """Time whole rounds of ten packets a user, with the default traffic, in processor time; keep the best."""
     simulators: dict[str, tuple[Callable[[int, int, np.random.Generator], int], int]] = {
         "ALOHA": (partial(_compiled, AlohaLink()), slots),
         "CSMA/CA": (partial(_compiled, CsmaLink()), slots),
@@ -33,9 +33,9 @@ def run(
     _compiled(AlohaLink(), 1, 1, np.random.default_rng(seed))  # compiles, so it is not timed
     for name, count in track([*speeds] * repeats, "Timing slots"):
         simulate, least = simulators[name]
-        start = time.perf_counter()
+        start = time.process_time()
         played = simulate(count, max(least, 1), np.random.default_rng(seed))
-        speeds[name, count] = max(speeds[name, count], played / (time.perf_counter() - start))
+        speeds[name, count] = max(speeds[name, count], played / max(time.process_time() - start, 1e-9))
 
     figure = Figure(figsize=(6, 4), layout="constrained")
     axes = figure.subplots()

@@ -38,6 +38,7 @@ FORMS = {
     "title": lambda text: "Campus gains; run 3, 3.5 GHz,,\n\n" + text,
     "title and spaces": lambda text: "Gains at 3.5 GHz\nRun 3\n" + text.replace(",", " "),
     "comments": lambda text: "# -1,-2,-3\n" + text + "% -4,-5,-6\n",
+    "long preamble": lambda text: "# a setting\n" * 300 + text,
     "footer": lambda text: text + "Source: drive test of 2024\n",
 }
 TABLES = {
@@ -125,6 +126,8 @@ def test_a_hole_anywhere_is_refused_by_line(read, hole, delimiter, text, margin)
         ("NA,NA,NA\n" + BARE, "line 1, column 1"),
         (BARE + "nan,nan,nan\n", "line 3, column 1 is nan"),
         ("NA,-100\nNA,-101\n", "line 1, column 1"),
+        (BARE * 200 + "-100,,-101\n", "line 401, column 2 is empty"),
+        ("receiver,user 1,user 2\n", "no table of numbers"),
         (LABELLED + "AP 3,,,\n", "line 4, column 2 is empty"),
         (LABELLED + "AP 3,NA,NA,NA\n", "line 4, column 2"),
         (LABELLED + "AP 3,lost,lost,lost\n", "line 4, column 2"),

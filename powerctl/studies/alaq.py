@@ -80,6 +80,8 @@ def _draw(rows: list[dict[str, Any]], seeds: int) -> Figure:
         )
         axes.set_xticks(budgets, [f"{budget:g}" for budget in budgets])
         axes.set_xticks([], minor=True)
+    figure.axes[0].yaxis.set_major_formatter("{x:g}")
+    figure.axes[0].yaxis.set_minor_formatter(lambda loss, _: f"{loss:g}" if f"{loss:e}"[0] in "235" else "")
     figure.axes[0].set_ylabel(f"Final loss (nats), mean of {seeds} seeds")
     figure.legend(*axes.get_legend_handles_labels(), loc="outside right center")
     return figure

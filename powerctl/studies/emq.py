@@ -8,7 +8,8 @@ import fl_core as fl
 from powerctl.studies._codec_grid import MEASURES, median, model_size, run_grid
 from powerctl.tables import write_csv
 
-CODECS = {"emq": fl.EMQ(), "aquila": fl.Aquila(), "laq": fl.Uniform(3)}
+# As in the thesis, LAQ gets about the width that EMQ averages.
+CODECS = {"emq": fl.EMQ(), "aquila": fl.Aquila(), "laq": fl.Uniform(4)}
 POLICIES = ["max-rounds", "weighted-energy-straggler", "max-min-efficiency", "max-sum-rate"]
 # The thesis's (joules, seconds) for its CNN. Both costs are proportional to the model's size.
 PUBLISHED_WEIGHTS = 307_498

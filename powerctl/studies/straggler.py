@@ -15,7 +15,7 @@ CODECS = {
     "aquila": fl.Aquila(),
     "mixed": fl.MixedResolution(4, 0.4),
 }
-POLICIES = ["min-max-latency", "max-min-efficiency", "full"]
+POLICIES = ["min-max-latency", "max-min-efficiency", "max-sum-rate"]
 # The thesis allows 3 s for its CNN on CIFAR-10. Upload time is proportional to the model's size.
 SECONDS_PER_WEIGHT = 3 / 462_410
 
@@ -43,7 +43,9 @@ def run(
             axes.bar_label(
                 axes.bar(np.arange(len(CODECS)) + 0.28 * offset, heights, 0.28, label=policy), fmt="%.0f"
             )
-        axes.set(xticks=range(len(CODECS)), xticklabels=list(CODECS), xlabel="Codec", ylabel=label)
+        axes.set(
+            xticks=range(len(CODECS)), xticklabels=list(CODECS), xlabel="Codec", ylabel=label, ymargin=0.1
+        )
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=len(POLICIES))
     figure.suptitle(f"What {latency * 1e3:.3g} ms buy: {users} users, medians of {seeds} drops")
     figure.savefig(out / "straggler.png", dpi=150)

@@ -90,7 +90,9 @@ class Federation:
 
     def prices(self, uploads: Uploads, width: int) -> Prices:
         """The cost of this round on the uniform grid, from the channel's quote at about this width."""
-        senders, size = len(self.payloads), self.coder.size
-        bits = np.where(self.steps > 0, width * size + 32, 0)
-        per_bit = self.channel.energy_per_bit(replace(uploads, bits=bits)) if senders else 0.0
-        return Prices(per_bit * senders * size, per_bit * senders * 32 + float(uploads.compute_energy.sum()))
+        # A round for which the channel chose nobody is priced as if everyone sent.
+        sending = (self.steps > 0) | (not self.payloads)
+        senders, size = int(sending.sum()), self.coder.size
+        per_bit = self.channel.energy_per_bit(replace(uploads, bits=sending * (width * size + 32)))
+        per_round = per_bit * senders * 32 + float(uploads.compute_energy.sum())
+        return Prices(per_bit * senders * size, per_round)

@@ -69,6 +69,13 @@ def test_the_outlook_gives_the_real_distortion_and_prices(digits):
     assert distortion == pytest.approx(650 * np.abs(update).max() ** 2 / (3 * update @ update), rel=1e-6)
 
 
+@pytest.mark.parametrize("policy", [AlaqBits(), PlannedBits()], ids=repr)
+def test_a_round_with_nobody_chosen_changes_and_costs_nothing(digits, policy):
+    link = FixedRates([1e3, 1e3], chosen=np.zeros(2, dtype=bool))
+    run = fl.train(digits, users=2, bits=policy, link=link, budget=fl.Budget(energy=100, rounds=3))
+    assert (run.rounds, run.energy, run.loss) == (3, 0, run.initial_loss)
+
+
 @pytest.mark.parametrize(("computation", "energy"), [(None, 0.013), (fl.Computation(), 0.13)])
 def test_planned_is_near_the_best_fixed_width_and_below_alaq(digits, computation, energy):
     train = partial(

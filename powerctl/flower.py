@@ -25,6 +25,7 @@ from powerctl.links import CellFreeLink
 __all__ = ["BudgetedFedAvg", "encoded_reply"]
 
 _VERSION = 1
+_WEIGHT = "num-examples"
 # Flower measures the model in its own evaluation rounds, so the ledger's record of it stays empty.
 _UNMEASURED = Checkpoint(np.empty(0), math.nan, math.nan)
 
@@ -58,7 +59,7 @@ def encoded_reply(
         {"version": _VERSION, "codec": _describe(codec), "user": int(user), "payload": payload}
     )
     measured = MetricRecord({name: float(value) for name, value in (metrics or {}).items()})
-    measured["num-examples"] = int(examples)
+    measured[_WEIGHT] = int(examples)
     return Message(RecordDict({"upload": upload, "metrics": measured}), reply_to=message)
 
 
@@ -153,7 +154,7 @@ class BudgetedFedAvg(FedAvg):
         model = _float_arrays(self._model)
         total, examples = np.zeros(sum(array.size for array in model.values())), 0
         for user, payload in payloads.items():
-            weight: Any = contents[user]["metrics"][self.weighted_by_key]
+            weight: Any = contents[user]["metrics"][_WEIGHT]
             try:
                 total += weight * self.codec.decode(payload, total.size)
                 examples += weight
@@ -164,7 +165,7 @@ class BudgetedFedAvg(FedAvg):
             return self._stop(Ending.LINK_FAILURE, "no client sent an update that could be decoded")
 
         ledger.record(latest, _UNMEASURED)
-        metrics = self.train_metrics_aggr_fn(list(contents.values()), self.weighted_by_key)
+        metrics = self.train_metrics_aggr_fn(list(contents.values()), _WEIGHT)
         metrics.update(
             {
                 "bits": int(bits.sum()),

@@ -42,7 +42,8 @@ class Result:
     message: str = ""
 
     def __repr__(self) -> str:
-        head = f"{self.kind.__name__}: {self.status} ({self.backend}, {self.seconds * 1e3:.3g} ms)"
+        took = f"{self.seconds * 1e3:.3g} ms" if self.seconds < 0.9 else f"{self.seconds:.1f} s"
+        head = f"{self.kind.__name__}: {self.status} ({self.backend}, {took})"
         if self.solution is None:
             return f"{head}\n  {self.message}"
         unit = f" {self.kind.unit}".rstrip()

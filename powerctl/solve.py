@@ -12,6 +12,7 @@ from problems.base import VALIDITY
 from problems.checks import number
 
 _DEFAULT_LIMITS = Limits()
+_GRADING_SECONDS = 1.0
 
 
 def solve(
@@ -117,10 +118,12 @@ def _native_verdict(problem: Problem[Any], limits: Limits) -> float | Infeasible
     """The native solver's bound or its proof of infeasibility, by which other backends are graded."""
     if type(problem) not in NATIVE.methods:
         return None
+    # A short limit is meant for the backend, and shouldn't loosen the bound that grades it.
+    limits = limits._replace(seconds=max(limits.seconds, _GRADING_SECONDS))
     try:
         bound: float | None = NATIVE.method(type(problem))(problem, limits).bound
     except Infeasible as proof:
         return proof
-    except BackendError:  # Past the native solver's size limit.
+    except (BackendError, TimeoutError):  # Past the native solver's size limit, or out of time.
         return None
     return bound

@@ -1,5 +1,6 @@
 import os
 
+import pytest
 from hypothesis import HealthCheck, settings
 
 os.environ["FLWR_TELEMETRY_ENABLED"] = "0"
@@ -11,3 +12,36 @@ common = {"deadline": None, "database": None, "suppress_health_check": [HealthCh
 settings.register_profile("seeded", derandomize=True, max_examples=40, **common)
 settings.register_profile("thorough", derandomize=False, max_examples=1000, **common)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    return _no_silent_skip(report)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    report = yield
+    return _no_silent_skip(report)
+
+
+def _no_silent_skip(report):
+    """CI installs every extra, so a skip there hides a fault. Only IPOPT, which pip lacks, may be absent."""
+    if os.environ.get("POWERCTL_NO_SKIPS") and report.skipped and "pyomo:ipopt" not in str(report.longrepr):
+        report.outcome, report.longrepr = "failed", f"skipped with all extras installed: {report.longrepr}"
+    return report
+
+
+@pytest.fixture
+def powerctl(monkeypatch, capsys):
+    """Run the command line in this process. Gives the exit status, stdout and stderr."""
+    from powerctl.cli import main
+
+    def run(*arguments):
+        monkeypatch.setattr("sys.argv", ["powerctl", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return run

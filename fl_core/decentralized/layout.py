@@ -61,6 +61,13 @@ class Layout:
 
     def energy(self, bits: int, distances: ArrayLike) -> float:
         """Joules for one message of ``bits`` over each of the distances."""
+        if not np.size(distances):
+            return 0.0
         uses = self.slot * self.bandwidth
-        snr = np.expm1(math.log(2) * bits / uses)
+        try:
+            snr = math.expm1(math.log(2) * bits / uses)
+        except OverflowError:
+            raise ValueError(
+                f"no finite power sends {bits:,} bits in {uses:g} symbols: raise the slot or the bandwidth"
+            ) from None
         return float(np.square(distances).sum() * self.noise_density * uses * snr)

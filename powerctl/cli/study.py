@@ -22,13 +22,17 @@ def study(
     data: Annotated[
         str | None, Option(help="For studies that train: digits, a folder of IDX files, or an .npz file.")
     ] = None,
+    drops: Annotated[
+        int | None, Option(min=1, help="For studies over many random networks: how many.")
+    ] = None,
 ) -> None:
     if name not in STUDIES:
         raise ValueError(f"unknown study {name!r}. Choose from: {', '.join(STUDIES)}")
     run = resolve_name(f"powerctl.studies.{name.replace('-', '_')}:run")
-    if data is not None and "data" not in inspect.signature(run).parameters:
-        raise ValueError(f"the study {name} does not train on a data set, so it takes no --data")
+    given = {option: value for option, value in (("data", data), ("drops", drops)) if value is not None}
+    if unused := given.keys() - inspect.signature(run).parameters.keys():
+        raise ValueError(f"the study {name} takes no --{min(unused)}")
     out.mkdir(parents=True, exist_ok=True)
     with compile_notice():
-        written = run(out, seed=seed, **({} if data is None else {"data": data}))
+        written = run(out, seed=seed, **given)
     print(*written, sep="\n")

@@ -59,7 +59,9 @@ class _Rates:
 
     def deadline(self) -> Any:
         """A new variable for the log of the round's time, which every user meets."""
-        network, log_deadline = self.network, cp.Variable()
+        network = self.network
+        # Counted from the time at full power, so that the solver's variable is near zero in any unit.
+        log_deadline = cp.Variable() + math.log(network.duration(np.ones(network.users)))
         if network.shortest_round == 0:
             self.constraints.append(self.log_latency <= log_deadline)
         else:

@@ -27,8 +27,9 @@ def bit_schedule(problem: BitSchedule, engine: Engine) -> Integers:
     size = int(possible.sum())
 
     worth = problem.progress[:rounds, None] - problem.distortion[:rounds, None] * problem.noise
-    gains = -problem.distortion[:rounds, None] * np.diff(problem.noise, prepend=0)
-    gains[:, 0] = worth[:, 0]
+    # A round that loses more than all rounds can gain is never run, so its loss needn't swamp the solver.
+    worth = np.maximum(worth, -2 * problem.progress[:rounds].clip(min=0).sum())
+    gains = np.diff(worth, prepend=0)
     # Running a round spends its least width, and changes the allowance. All of this is in whole bits, which
     # no solver's tolerance can blur.
     spending = np.ones(possible.shape)

@@ -11,37 +11,43 @@ from problems.checks import Matrix, Vector
 from problems.normalized import Normalized
 
 _BRACKET = 2e-7
+_SCALING_SWEEPS = 20
+_MAGNIFY = 100.0
 
 
-def _scaled_rows(network: Normalized, targets: Vector) -> tuple[Matrix, Vector]:
-    """Rows with ``rows @ x <= -1`` where the targets are met, and the unit in which `x` measures power.
+def _scaled_rows(network: Normalized, targets: Vector, guess: float) -> tuple[Matrix, Vector, Vector]:
+    """Rows and limits with ``rows @ x <= limits`` where the targets are met, and the unit of power for `x`.
 
-    HiGHS drops coefficients below 1e-9 and forgives violations of 1e-7. So each row is divided by its
-    noise, and each power is counted in what its user would need against noise alone.
+    HiGHS drops coefficients below 1e-9 and forgives violations of 1e-7, which is harmless only if every
+    variable and every row is near 1. A few sweeps from `guess` find each power's order of magnitude.
     """
-    unit = targets * network.noise
-    return network.coupling * unit / network.noise[:, None] - np.eye(network.users), unit
+    unit = np.full(network.users, guess)
+    for _ in range(_SCALING_SWEEPS):
+        unit = np.minimum(targets * (network.coupling @ unit + network.noise), 1)
+    share = targets / unit
+    return share[:, None] * network.coupling * unit - np.eye(network.users), -share * network.noise, unit
 
 
 def min_power(problem: problems.MinPower, engine: Engine) -> Vector:
-    network, ones = problem.normalized, np.ones(problem.normalized.users)
-    rows, unit = _scaled_rows(network, problem.sinr_targets[network.active])
+    network = problem.normalized
+    rows, limits, unit = _scaled_rows(network, problem.sinr_targets[network.active], 0.0)
     cost = network.max_power * unit
-    return network.powers(unit * engine(LinearProgram(cost / cost.max(), rows, -ones, 0 * ones, 1 / unit)))
+    return network.powers(unit * engine(LinearProgram(cost / cost.max(), rows, limits, 0 * unit, 1 / unit)))
 
 
 def _most_margin(network: Normalized, deadline: float, engine: Engine) -> tuple[Vector, float]:
-    """The powers that meet `deadline` against the most noise, and that noise as a multiple of the real one.
+    """The powers that meet `deadline` with the widest margin, and that margin, negative if they miss it.
 
-    Zero power is always feasible here, so a solver's failure can't be taken for a deadline out of reach.
+    Some margin is always feasible, so a solver's failure can't be taken for a deadline out of reach.
     """
-    rows, unit = _scaled_rows(network, network.targets(deadline))
+    rows, limits, unit = _scaled_rows(network, network.targets(deadline), 1.0)
     zeros = np.zeros(network.users)
     form = LinearProgram(
         cost=np.append(zeros, -1),
-        rows=np.column_stack([rows, zeros + 1]),
-        limits=zeros,
-        lower=np.append(zeros, 0),
+        # Magnified, so that the solver's tolerance lies well inside the last bracket.
+        rows=_MAGNIFY * np.column_stack([rows, zeros + 1]),
+        limits=_MAGNIFY * limits,
+        lower=np.append(zeros, -np.inf),
         upper=np.append(1 / unit, np.inf),
     )
     x = engine(form)
@@ -61,7 +67,7 @@ def min_max_latency(problem: problems.MinMaxLatency | problems.MaxMinRate, engin
         while high - low > _BRACKET * high:
             deadline = math.sqrt(low * high)
             fractions, margin = _most_margin(network, deadline, engine)
-            if margin < 1:
+            if margin < 0:
                 low = deadline
             else:
                 high, best = deadline, fractions

@@ -5,7 +5,7 @@ It needs only products with the coupling matrix, and proves its bounds as the de
 
 import math
 import time
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy.optimize import brentq
@@ -17,9 +17,13 @@ from powerctl.native.straggler import Tangent, tangent_bound
 from problems.checks import Vector
 from problems.normalized import Normalized
 
-_SWEEPS = 6
-_MAX_STEPS = 50
+_SWEEPS = 10
+_MAX_STEPS = 70
+_MAX_PRODUCTS = 200
 _LONGEST_STEP = 3.0
+
+#: A GMRES solve's relative accuracy, and the most products that it may use.
+_Effort: TypeAlias = tuple[float, int]
 
 
 class Stalled(Exception):
@@ -72,13 +76,15 @@ class _Frontier:
                 sweep(fractions, latency, self.head_start, network.max_power, reached, joules)
             else:
                 # Solving more exactly than Newton's own error, or than the gap needs, wastes products.
-                accuracy = min(max(spread, 0.2 * gap / spread), 0.05)
+                accuracy = min(max(spread, 0.2 * gap / spread), 0.1)
+                # Far from the answer, a long solve only finds a step that overshoots.
+                effort = accuracy, max(8, step - _SWEEPS) if spread > 1e-2 else _MAX_PRODUCTS
                 slack = min(max(slack, low), reached)
-                fractions, slack = self._newton(point, slack, mean_power, compute_energy, accuracy)
+                fractions, slack = self._newton(point, slack, mean_power, compute_energy, effort)
         raise Stalled
 
     def _newton(
-        self, point: _Point, slack: float, mean_power: float, compute_energy: float, accuracy: float
+        self, point: _Point, slack: float, mean_power: float, compute_energy: float, effort: _Effort
     ) -> tuple[Vector, float]:
         """One step, with the powers' overall scale set by whichever limit is nearer."""
         fractions, uploads = point.fractions, slack + self.head_start
@@ -91,7 +97,7 @@ class _Frontier:
         else:
             scale = math.log(spare) if spare > 0.5 else spare - 1.2
             limit = watts * uploads / energy, slack * (watts.sum() - mean_power) / energy, scale
-        change, delay = self._linear_step(point, slack, np.log(point.latency / uploads), *limit, accuracy)
+        change, delay = self._linear_step(point, slack, np.log(point.latency / uploads), *limit, effort)
         fractions = fractions * np.exp(np.clip(change, -_LONGEST_STEP, _LONGEST_STEP))
         fractions /= fractions.max() if pinned else max(fractions.max(), 1)
         return fractions, slack * math.exp(np.clip(delay, -_LONGEST_STEP, _LONGEST_STEP))
@@ -104,7 +110,7 @@ class _Frontier:
         held: Vector,
         drift: float,
         scale: float,
-        accuracy: float,
+        effort: _Effort,
     ) -> tuple[Vector, float]:
         """The change in log powers and the delay in log slack, with ``held @ change + drift * delay = scale``.
 
@@ -123,7 +129,9 @@ class _Frontier:
 
         operator = LinearOperator(coupling.shape, product, dtype=float)
         wanted = inelasticity * lateness - scale * noise_share
-        solution, _ = gmres(operator, wanted, rtol=accuracy, restart=200, maxiter=1)
+        solution, unfinished = gmres(operator, wanted, rtol=effort[0], restart=effort[1], maxiter=1)
+        if unfinished and effort[1] == _MAX_PRODUCTS:
+            raise Stalled
         along = float(held @ solution)
         return solution - along + scale - drift * along / size, along / size
 
@@ -131,7 +139,9 @@ class _Frontier:
         """The derivative of the frontier's energy in the deadline."""
         watts = self.network.max_power * point.fractions
         shares = watts * point.latency / point.energy
-        _, delay = self._linear_step(point, point.slack, np.zeros(len(watts)), shares, 0.0, 1.0, 1e-10)
+        _, delay = self._linear_step(
+            point, point.slack, np.zeros(len(watts)), shares, 0.0, 1.0, (1e-10, _MAX_PRODUCTS)
+        )
         return float(point.energy / (point.slack * delay) + watts.sum())
 
 

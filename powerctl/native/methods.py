@@ -18,7 +18,7 @@ from problems.normalized import Normalized
 #: The kernels aim this far below the default tolerance: the last Newton step is cheap.
 GAP = 1e-9
 #: From this many users on, Krylov steps beat a factorization.
-LARGE = 250
+LARGE = 300
 
 Kernels = tuple[Callable[..., Any], Callable[..., Any]]
 _DEADLINE: Kernels = deadline.earliest_deadline, deadline.earliest_deadlines

@@ -41,8 +41,7 @@ def _climb(
         for user in range(users):
             growth = (weights[user] / (heard[user] * (price[user] + harm[user]))) ** 2
             moved = fractions[user] * (growth if stride == 1 else growth**stride)
-            # Powers that small change nothing, and subnormal numbers are slow.
-            trial[user] = min(moved, 1.0) if moved > 1e-150 else 0.0
+            trial[user] = min(moved, 1.0) if moved > 0 else 0.0
         reached = _total(coupling, noise, weights, trial, heard)
         if reached > value:
             value = reached
@@ -53,6 +52,10 @@ def _climb(
         else:
             stride = max(stride / 16, 1.0)
             _total(coupling, noise, weights, fractions, heard)
+    # Powers that small change nothing. They are cut only now, because later sweeps can revive a user.
+    for user in range(users):
+        if fractions[user] < 1e-150:
+            fractions[user] = 0.0
     return value
 
 

@@ -22,5 +22,7 @@ def max_sum_rate(problem: MaxSumRate, limits: Limits) -> Vector:
         receiver = np.sqrt(fractions) / (fractions + heard)
         gain = weights * (1 + fractions / heard) * receiver
         error = gain * receiver
-        fractions = np.minimum(1, (gain / (error + error @ network.coupling)) ** 2)
+        # A power that has underflowed to zero stays there, even if the user harms nobody.
+        amplitude = np.divide(gain, error + error @ network.coupling, out=0 * gain, where=error > 0)
+        fractions = np.minimum(1, amplitude) ** 2
     return network.powers(fractions)

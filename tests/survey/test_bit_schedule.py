@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import powerctl as pc
 from powerctl.native.bit_schedule import _dynamic_program
-from tests.survey.agreement import realistic
+from powerctl.studies._instances import random_forecast
 from tests.survey.strategies import bit_schedules
 
 EXACT = pytest.mark.parametrize("backend", ["native", "scipy", "cvxpy:highs", "pyomo:highs"])
@@ -43,12 +43,12 @@ def test_matches_exhaustive_search(backend, problem):
 @EXACT
 @pytest.mark.parametrize("seed", range(4))
 def test_realistic_instances_are_solved_to_optimality(backend, seed):
-    assert pc.solve(realistic(seed, rounds=30), backend).status == "optimal"
+    assert pc.solve(random_forecast(seed, rounds=30), backend).status == "optimal"
 
 
 @given(st.integers(0, 10_000))
 def test_the_two_native_algorithms_agree(seed):
-    problem = realistic(2 * seed)
+    problem = random_forecast(2 * seed)
     spare = problem.allowance - 2 * np.arange(len(problem.allowance))
     run = slice(len(spare) - 1)
     _, best = _dynamic_program(problem.progress[run], problem.distortion[run], problem.noise, spare, math.inf)
@@ -82,6 +82,7 @@ def test_a_huge_first_distortion_does_not_drown_the_later_ones():
         ({"progress": [-1, 0.5, 3]}, [2, 2, 2]),
         ({"progress": [1, 1, -0.1]}, [3, 3]),
         ({"progress": [], "distortion": []}, []),
+        ({"distortion": [1, 1e30, 1]}, [6]),
         ({"distortion": [0, 9, 0], "energy_budget": 0.8}, [3, 3, 2]),
         ({"energy_per_bit": 0, "energy_per_round": 0.3, "max_bits": 5}, [5, 5]),
     ],
@@ -95,7 +96,7 @@ def test_edge_cases(backend, options, bits):
 
 
 def test_a_search_that_is_cut_short_keeps_a_true_bound():
-    problem = realistic(1, rounds=200)
+    problem = random_forecast(1, rounds=200)
     hurried = pc.solve(problem, time_limit=1e-9)
     assert hurried.status == "feasible"
     assert hurried.bound >= pc.solve(problem).objective
@@ -170,7 +171,9 @@ def test_alaq_ends_its_warm_up_when_it_cannot_pay_for_it():
 
 @given(st.integers(0, 10_000), st.integers(1, 19))
 def test_alaq_is_valid_and_cannot_see_the_future(seed, known):
-    problem = replace(realistic(seed, rounds=20), energy_per_bit=1, energy_per_round=0, energy_budget=200)
+    problem = replace(
+        random_forecast(seed, rounds=20), energy_per_bit=1, energy_per_round=0, energy_budget=200
+    )
     other = replace(problem, progress=np.where(np.arange(20) < known, problem.progress, 7.0))
     result, changed = pc.solve(problem, "reference"), pc.solve(other, "reference")
     assert result.objective <= result.bound

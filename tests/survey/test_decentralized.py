@@ -247,6 +247,7 @@ def test_a_bad_method_is_refused_with_the_reason(options, reason):
         ({"ridge": -1}, "ridge"),
         ({"iterations": 0}, "iterations"),
         ({"layout": Layout.scatter(3)}, "3 positions for 10 shards"),
+        ({"layout": Layout(np.eye(10), bandwidth=100)}, "raise the slot or the bandwidth"),
         ({"method": GradientDescent(step=1.0)}, "diverged"),
     ],
 )

@@ -9,7 +9,7 @@ from scipy import linalg, optimize
 import powerctl as pc
 from powerctl.native import independent_set as native
 from powerctl.reference.qaoa import _PENALTY, QAOA, _Circuit
-from tests.survey.agreement import random_graph
+from powerctl.studies._instances import random_graph
 from tests.survey.strategies import block_assignments, independent_sets
 
 EXACT = pytest.mark.parametrize("backend", ["native", "scipy", "cvxpy:highs", "pyomo:highs"])

@@ -1,0 +1,51 @@
+"""Seeded instances of every problem, for the studies that compare backends."""
+
+from typing import Any
+
+import numpy as np
+
+import powerctl as pc
+from powerctl.studies._policies import BUDGETS, PARAMETERS
+
+
+def power_problems(seed: int) -> list[pc.Problem[Any]]:
+    """Each power problem on one default drop, whose users send 2 to 32 bits a weight."""
+    uplink, rng = pc.CellFree().drop(seed=seed), np.random.default_rng(seed)
+    bits = PARAMETERS * rng.uniform(2, 32, uplink.users)
+    reachable = uplink.sinr(uplink.max_power * rng.uniform(0.05, 0.95, uplink.users))
+    return [
+        pc.MaxRounds(uplink, bits, **BUDGETS),
+        pc.MinMaxLatency(uplink, bits),
+        pc.WeightedEnergyStraggler(uplink, bits, energy_weight=0.5, latency_weight=1),
+        pc.WeightedEnergyLatency(uplink, bits, energy_weight=1, latency_weight=0.01),
+        pc.BalancedWeight(uplink, bits, **BUDGETS),
+        pc.RoundGap(uplink, bits, **BUDGETS),
+        pc.MaxMinRate(uplink),
+        pc.MaxMinEfficiency(uplink, circuit_power=1.0),
+        pc.MaxSumRate(uplink),
+        pc.MinPower(uplink, reachable),
+    ]
+
+
+def random_forecast(seed: int, rounds: int | None = None) -> pc.BitSchedule:
+    """A noisy, decaying forecast, and a budget of 2 to 8 bits a round. Distortion rises on odd seeds."""
+    rng = np.random.default_rng(seed)
+    rounds = rounds or int(rng.integers(20, 201))
+    trend = 0.1 * rng.uniform(0.95, 1) ** np.arange(rounds)
+    distortion = trend * 10 ** rng.uniform(0, 3) * rng.lognormal(0, 0.3 * (seed % 2), rounds)
+    per_bit = 10 ** rng.uniform(-6, -2)
+    per_round = per_bit * rng.choice([0, rng.uniform(0, 5)])
+    budget = rounds * (per_bit * rng.uniform(2, 8) + per_round)
+    return pc.BitSchedule(trend * rng.normal(1, 0.5, rounds), distortion, per_bit, budget, per_round)
+
+
+def random_graph(seed: int, users: int = 50, density: float = 0.15) -> pc.IndependentSetSchedule:
+    rng = np.random.default_rng(seed)
+    conflicts = np.argwhere(np.triu(rng.random((users, users)) < density, 1))
+    return pc.IndependentSetSchedule(rng.uniform(0.1, 1, users), conflicts)
+
+
+def random_blocks(seed: int) -> pc.BlockAssignment:
+    """The rates of 50 users on 25 fading blocks. A block that is under 0 dB is forbidden."""
+    snr = np.random.default_rng(seed).exponential(3, (50, 25))
+    return pc.BlockAssignment(np.where(snr > 1, np.log2(1 + snr), -np.inf))

@@ -1,0 +1,16 @@
+"""Backend names as test parameters."""
+
+import pytest
+
+from powerctl.catalog import CATALOG, named
+
+
+def needs(name):
+    """Skips a test whose backend isn't installed. tests/conftest.py turns such skips into failures in CI."""
+    missing = [requirement.name for requirement in named(name)[0].requires if not requirement.met()]
+    return pytest.mark.skipif(bool(missing), reason=f"{name} is not installed")
+
+
+def every_backend(kind):
+    names = [backend.name for backend in CATALOG if kind in backend.methods]
+    return pytest.mark.parametrize("backend", [pytest.param(name, marks=needs(name)) for name in names])

@@ -1,0 +1,98 @@
+"""The solve, compare and study commands."""
+
+import json
+
+import numpy as np
+import pytest
+
+import powerctl as pc
+from powerctl.cli.statement import KINDS
+
+GAINS = pc.deploy(3, 4, seed=5).gains_db
+
+
+@pytest.fixture
+def gains(tmp_path):
+    np.savetxt(tmp_path / "gains.csv", GAINS, delimiter=",", header="=cmd(),[red]b,<b>c", comments="")
+    return tmp_path / "gains.csv"
+
+
+def test_solve_matches_the_python_api(powerctl, gains):
+    options = "--bits 1e6,2e6,0 --energy-budget 0.5 --latency-budget 20 --max-power 0.2 --json"
+    status, out, _ = powerctl("solve", gains, *options.split())
+    problem = pc.MaxRounds(pc.CellFree(max_power=0.2).uplink(GAINS), [1e6, 2e6, 0], 0.5, 20)
+    answer, expected = json.loads(out), pc.solve(problem)
+    assert (status, answer["status"]) == (0, "optimal")
+    assert answer["objective"] == pytest.approx(expected.objective)
+    assert answer["powers"] == pytest.approx(expected.solution.powers)
+    assert answer["full_power_rounds"] == problem.evaluate(0.2).rounds < answer["rounds"]
+
+
+def test_the_table_has_units_and_labels_stay_text(powerctl, gains, tmp_path):
+    _, out, _ = powerctl("solve", gains, "--csv", tmp_path / "out.csv")
+    for text in (
+        "power (W)",
+        "rate (bit/s)",
+        "latency (s)",
+        "energy (J)",
+        "[red]b",
+        "optimal",
+        "gap",
+        "full power",
+    ):
+        assert text in out
+    assert "0,'=cmd()," in (tmp_path / "out.csv").read_text()
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_every_problem_solves_with_its_defaults(powerctl, name):
+    status, out, _ = powerctl("solve", "--problem", name, "--json")
+    assert (status, json.loads(out)["status"]) == (0, "feasible" if name == "max-sum-rate" else "optimal")
+    assert KINDS[name].__name__ in powerctl("solve", "--problem", name)[1]
+
+
+def test_budgets_count_the_rounds_of_any_power_problem(powerctl):
+    options = "solve --energy-budget 1 --latency-budget 25 --json --problem"
+    fastest, best = (
+        json.loads(powerctl(*options.split(), name)[1]) for name in ("min-max-latency", "max-rounds")
+    )
+    assert fastest["full_power_rounds"] == best["full_power_rounds"] < fastest["rounds"] < best["rounds"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("solve missing.csv", "missing.csv"),
+        ("solve --problem fastest", "unknown problem"),
+        ("solve --backend gurobi", "unknown backend"),
+        ("solve --bits lots", "--bits is 'lots'"),
+        ("solve --bits 1,2", "20 users"),
+        ("solve --energy-budget nan", "energy_budget is nan"),
+        ("solve --users 20000", "10,000"),
+        ("solve --transpose", "gain file"),
+        ("solve --problem weighted-energy-latency --compute-time 1", "does not use --compute-time"),
+        ("compare --backend gurobi", "unknown backend"),
+        ("study everything", "unknown study"),
+        ("study frontier --data digits", "takes no --data"),
+    ],
+)
+def test_bad_input_is_one_message_and_status_two(powerctl, arguments, message):
+    status, out, err = powerctl(*arguments.split())
+    assert (status, out) == (2, "")
+    assert message in err and err.count("\n") == 1
+
+
+def test_a_size_that_contradicts_the_file_is_refused(powerctl, gains):
+    assert "4 APs (rows) and 3 users" in powerctl("solve", gains, "--users", 4)[2]
+
+
+def test_an_infeasible_problem_is_status_one_and_still_json(powerctl):
+    status, out, err = powerctl("solve", "--problem", "min-power", "--sinr-targets", 50, "--json")
+    assert (status, json.loads(out)["status"]) == (1, "infeasible")
+    assert "interference" in err
+
+
+def test_compare_covers_the_thesis_problems(powerctl):
+    rows = json.loads(powerctl("compare", "--backend", "native", "--json")[1])["rows"]
+    assert len({row["problem"] for row in rows}) == 7
+    assert {row["status"] for row in rows} == {"optimal"}

@@ -111,7 +111,7 @@ def _row(problem: Problem[Any], backend: Backend, limits: Limits) -> Result:
 
 
 def _stacked(problems: Sequence[Any], limits: Limits) -> list[Result] | None:
-    """Solve and judge a stack in one pass each. None if any answer is not valid, and needs its own message."""
+    """Solve and judge a stack in one pass each. None if an answer is not valid, and needs its message."""
     kind = type(problems[0])
     stacked: PowerProblem[Any] = stack(problems)
     method, start = NATIVE.method(kind), perf_counter()

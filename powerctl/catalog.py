@@ -211,7 +211,8 @@ def choose(problem: Problem[Any], backend: str | Backend, limits: Limits) -> Bac
         raise UnsupportedProblem(f"{chosen.name} can't honour a time_limit. Drop it, or use another backend")
     if chosen.max_users and isinstance(problem, PowerProblem) and problem.normalized.users > chosen.max_users:
         raise UnsupportedProblem(
-            f"{chosen.name} takes up to {chosen.max_users:,} users, not {problem.normalized.users:,}. Use native"
+            f"{chosen.name} takes up to {chosen.max_users:,} users, not {problem.normalized.users:,}. "
+            "Use native"
         )
     return chosen
 

@@ -53,7 +53,7 @@ class Comparison:
     rows: list[Row]
 
     def summary(self) -> list[dict[str, Any]]:
-        """Per kind of problem and backend: how many answers were optimal, the worst gap and the median time."""
+        """Per kind of problem and backend: the count of optimal answers, the worst gap and median time."""
         groups: dict[tuple[str, str], list[Row]] = defaultdict(list)
         for row in self.rows:
             groups[row.kind, row.backend].append(row)

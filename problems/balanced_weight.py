@@ -19,8 +19,11 @@ class BalancedWeight(GapProblem[BalancedAllocation]):
 
     def weighted(self, theta: float) -> WeightedEnergyLatency:
         """The problem that the powers solve at `theta`, which may be infinite."""
-        weights = (0.0, 1.0) if theta == math.inf else (1.0, theta)
-        return WeightedEnergyLatency(self.uplink, self.bits, *weights)
+        # Checking the network again for every weight would cost more than solving it.
+        problem = object.__new__(WeightedEnergyLatency)
+        problem._store(uplink=self.uplink, bits=self.bits, normalized=self.normalized)
+        problem._check_weights(*((0.0, 1.0) if theta == math.inf else (1.0, theta)))
+        return problem
 
     def evaluate(self, point: tuple[ArrayLike, float]) -> BalancedAllocation:
         """Rates, costs and rounds at a pair ``(powers, theta)``."""

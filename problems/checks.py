@@ -63,7 +63,7 @@ def per_user(name: str, values: ArrayLike, users: int, *, positive: bool = False
 
 def square_gains(name: str, values: Any) -> Matrix:
     """A copy of a users × users matrix of linear gains."""
-    if hasattr(values, "__len__") and getattr(values, "ndim", 1) and len(values) > MAX_USERS:
+    if hasattr(values, "__len__") and getattr(values, "ndim", None) != 0 and len(values) > MAX_USERS:
         raise ValueError(f"{name} has {len(values):,} users; the limit is {MAX_USERS:,}")
     matrix = real_array(name, values)
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or not matrix.size:

@@ -52,7 +52,7 @@ class PowerProblem(Problem[Outcome]):
     def _checked_powers(self, powers: ArrayLike) -> Vector:
         """A copy of `powers`, clipped if it is only just outside its limits. Idle users stay silent."""
         limit = self.uplink.max_power
-        if type(powers) is np.ndarray and powers.shape == limit.shape and powers.dtype is limit.dtype:
+        if type(powers) is np.ndarray and powers.shape == limit.shape and powers.dtype == limit.dtype:
             clipped = np.minimum(powers, limit)
             # The usual case, in the fewest calls: nobody is silent, and NaN fails the test.
             if clipped[clipped > 0.0].tobytes() == powers.tobytes() and self._all_active():

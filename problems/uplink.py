@@ -68,7 +68,7 @@ class Uplink(Frozen):
 
     @cached_property
     def _rate_per_nat(self) -> Vector:
-        return np.asarray(self.bandwidth)[..., None] / math.log(2)
+        return np.asarray(self.bandwidth / math.log(2))[..., None]
 
     @cached_property
     def relative(self) -> tuple[Matrix, Vector]:

@@ -65,8 +65,8 @@ class Network:
         for name, size in sizes.items():
             if size != found[name]:
                 raise ValueError(
-                    f"--{name} is {size}, but the file has {found['aps']} APs (rows) and {found['users']} users "
-                    f"(columns). Drop --{name}, or pass --transpose if the rows are users"
+                    f"--{name} is {size}, but the file has {found['aps']} APs (rows) and "
+                    f"{found['users']} users (columns). Drop --{name}, or --transpose if the rows are users"
                 )
         return radio.uplink_from(table), table.user_labels
 

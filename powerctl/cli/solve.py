@@ -63,9 +63,7 @@ def solve(
         Console().print(text_table(rows))
         print(f"\n{result}")
         if rounds:
-            print(
-                f"These powers give {rounds['rounds']} rounds; full power would give {rounds['full_power_rounds']}."
-            )
+            print("These powers give {} rounds; full power would give {}.".format(*rounds.values()))
     if csv:
         write_csv(csv, rows)
 

@@ -73,5 +73,5 @@ class PyomoEngine(Engine):
             if answer.solution_status == SolutionStatus.noSolution:
                 raise EngineFailure(f"{self.solver} ended with {answer.termination_condition.name}")
             values = answer.solution_loader.get_vars()
-        # A variable that no row and no cost mentions never reaches the solver; any value in its bounds will do.
+        # A variable in no row and no cost never reaches the solver; any value in its bounds will do.
         return np.array([values.get(variable, 0.0) for variable in model.x.values()], dtype=float)

@@ -7,7 +7,7 @@ from problems.checks import Vector
 def finish_together(problem: RoundGap, powers: Vector) -> Vector:
     """The least powers for the round time that `powers` can afford.
 
-    A solver stops with users finishing only roughly together, and leaves early finishers be if energy is ample.
+    A solver stops with users finishing only roughly together, and ignores early ones if energy is ample.
     """
     network = problem.normalized
     deadline = problem.latency_budget / problem.evaluate(powers).exact_rounds

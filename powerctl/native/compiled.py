@@ -25,7 +25,7 @@ def vector_kernel(function: Function) -> Function:
 def _now() -> float:
     with numba.objmode(now="float64"):
         now = time.perf_counter()
-    return now
+    return now  # noqa: RET504  (Numba allows no return inside the block)
 
 
 @kernel

@@ -88,7 +88,7 @@ class _Frontier:
     ) -> tuple[Vector, float]:
         """One step, with the powers' overall scale set by whichever limit is nearer."""
         fractions, uploads = point.fractions, slack + self.head_start
-        watts, loudest = self.network.max_power * fractions, fractions.argmax()
+        watts, loudest = self.network.max_power * fractions, int(fractions.argmax())
         energy = float(watts @ uploads)
         spare = (mean_power * (self.longest + slack) - compute_energy) / energy
         pinned = spare * fractions[loudest] >= 1
@@ -112,7 +112,7 @@ class _Frontier:
         scale: float,
         effort: _Effort,
     ) -> tuple[Vector, float]:
-        """The change in log powers and the delay in log slack, with ``held @ change + drift * delay = scale``.
+        """The change in log powers and delay in log slack, with ``held @ change + drift * delay = scale``.
 
         Scaling all powers hardly moves the SINRs, so that direction is nearly singular. The delay takes its
         place among the unknowns.

@@ -1,4 +1,4 @@
-"""SQP on the smoothed round gap: Approach 3 of Mahmoudi (2025), eq. 5.46, with all users finishing together."""
+"""SQP on the smoothed round gap: Approach 3 of Mahmoudi (2025), eq. 5.46, all finishing together."""
 
 import math
 from typing import Any

@@ -1,4 +1,4 @@
-"""Seeded studies. Each is a module whose ``run(out, seed=0)`` writes CSV and PNG files and returns their paths."""
+"""Seeded studies. Each module's ``run(out, seed=0)`` writes CSV and PNG files, and returns their paths."""
 
 #: Each study's name on the command line, and what it shows.
 STUDIES = {

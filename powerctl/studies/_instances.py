@@ -1,11 +1,19 @@
 """Seeded instances of every problem, for the studies that compare backends."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 import powerctl as pc
 from powerctl.studies._policies import BUDGETS, PARAMETERS
+
+
+def achieved(result: pc.Result) -> float:
+    """The objective. Problems with budgets are compared by their rounds, because a gap is often zero."""
+    if isinstance(result.solution, pc.BudgetAllocation):
+        return float(result.solution.exact_rounds)
+    return math.inf if result.objective is None else result.objective
 
 
 def power_problems(seed: int) -> list[pc.Problem[Any]]:

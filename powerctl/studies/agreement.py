@@ -1,6 +1,5 @@
 """How often each backend lands on the native answer, and whether any is called optimal when it doesn't."""
 
-import math
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
@@ -19,12 +18,12 @@ def run(out: Path, *, seed: int = 0, drops: int = 10) -> list[Path]:
     for drop in track(range(seed, seed + drops), "Solving"):
         discrete = _instances.random_forecast, _instances.random_graph, _instances.random_blocks
         for problem in [*_instances.power_problems(drop), *(make(drop) for make in discrete)]:
-            best = _value(pc.solve(problem))
+            best = _instances.achieved(pc.solve(problem))
             # The search over the weight magnifies an inner solver's error.
             tolerance = 1e-3 if isinstance(problem, pc.BalancedWeight) else 1e-6
             for backend in (name for name in pc.backends(problem) if name != "qaoa"):
                 (result,) = pc.solve_many([problem], backend)
-                distance = abs(_value(result) - best) / (abs(best) or 1)
+                distance = abs(_instances.achieved(result) - best) / (abs(best) or 1)
                 rows.append(
                     {
                         "problem": type(problem).__name__,
@@ -40,13 +39,6 @@ def run(out: Path, *, seed: int = 0, drops: int = 10) -> list[Path]:
     _draw(summary, drops).savefig(out / "agreement.png", dpi=150)
     tables = write_csv(out / "agreement.csv", summary), write_csv(out / "agreement_drops.csv", rows)
     return [*tables, out / "agreement.png"]
-
-
-def _value(result: pc.Result) -> float:
-    """The objective. Problems with budgets are compared by their rounds, because a gap is often zero."""
-    if isinstance(result.solution, pc.BudgetAllocation):
-        return float(result.solution.exact_rounds)
-    return math.inf if result.objective is None else result.objective
 
 
 def _summary(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -14,6 +14,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import powerctl as pc
+from powerctl.studies._instances import achieved
 from powerctl.studies._peers import fixed_point, linprog_bisection
 from powerctl.studies._policies import BUDGETS, PARAMETERS
 from powerctl.tables import track, write_csv
@@ -26,6 +27,7 @@ _BITS = 32 * PARAMETERS
 _TURNS = 3
 # A backend that takes longer than this is left out of the larger sizes.
 _PATIENCE = 1.0
+_MOST_PEER_USERS = 500
 
 
 def run(
@@ -42,7 +44,8 @@ def run(
     ratios.append(_batch(seed, batch))
     scaling = list(_scaling(seed, sizes))
     native = [row for row in scaling if row["backend"] == "native"][-4:]
-    exponent = np.polyfit(*(np.log([row[name] for row in native]) for name in ("users", "seconds")), 1)[0]
+    users, seconds = np.log([(row["users"], row["seconds"]) for row in native]).T
+    exponent = np.polyfit(users, seconds, 1)[0]
     others = {
         f"Exponent of native's time, {native[0]['users']} to {native[-1]['users']} users": exponent,
         f"Copies of the matrix that building and solving add, {large} users": _copies(_drop(large, seed)),
@@ -99,9 +102,7 @@ def _seconds(*calls: Callable[[], object]) -> list[float]:
 
 
 def _value(answer: Any) -> float:
-    if not isinstance(answer, pc.Result):
-        return float(answer)
-    return float(getattr(answer.solution, "exact_rounds", answer.objective))
+    return achieved(answer) if isinstance(answer, pc.Result) else float(answer)
 
 
 def _race(work: str, problems: Sequence[Any], name: str, peer: Solver) -> Row:
@@ -142,7 +143,7 @@ def _scaling(seed: int, sizes: Sequence[int]) -> Iterator[Row]:
             seconds = result.seconds
             if backend == "native" or (seconds < _PATIENCE and result.solution is not None):
                 (seconds,) = _seconds(partial(pc.solve, problem, backend))
-            if backend != "native" and (seconds > _PATIENCE or 2 * users > 500):
+            if backend != "native" and (seconds > _PATIENCE or users >= _MOST_PEER_USERS):
                 racing.remove(backend)
             yield {"backend": backend, "users": users, "status": result.status, "seconds": seconds}
 

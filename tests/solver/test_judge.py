@@ -76,7 +76,7 @@ def test_unknown_unsupported_and_uninstalled_are_three_errors(monkeypatch):
     with pytest.raises(pc.UnknownBackend, match="Did you mean 'cvxpy:clarabel'"):
         pc.solve(LATENCY, "cvxpy:clarabell")
     with pytest.raises(
-        pc.UnsupportedProblem, match="reference does not support MinPower. Use one of: native"
+        pc.UnsupportedProblem, match=r"reference does not support MinPower\. Use one of: native"
     ):
         pc.solve(pc.MinPower(network_a(), 2), "reference")
     monkeypatch.setitem(sys.modules, "ecos", None)

@@ -15,9 +15,9 @@ _EXTREME = 1e30
 
 @dataclass(frozen=True, eq=False)
 class Normalized:
-    """The active users, with powers as fractions of each one's limit::
+    """The active users, with powers as fractions of each one's limit.
 
-    sinr = fractions / (coupling @ fractions + noise)        latency = load / log1p(sinr)
+    Then ``sinr = fractions / (coupling @ fractions + noise)``, and ``latency = load / log1p(sinr)``.
     """
 
     coupling: Matrix

@@ -14,7 +14,7 @@ from problems.budgets import BudgetProblem
 PowerPolicy = Callable[[Uplink, Uploads], PowerProblem[Any] | None]
 """Gives a problem over all users, or over just those who send. None means full power."""
 
-# The weights and the circuit power that Mahmoudi (2025) uses.
+# The weights of Mahmoudi (2025), and the circuit power of the author's public notebook.
 _WEIGHTS = {"energy_weight": 0.5, "latency_weight": 1.0}
 _CIRCUIT_POWER = 1.0
 

@@ -1,24 +1,8 @@
-import csv
-
 import numpy as np
 import pytest
 
 from powerctl.studies import frontier, gpr, rounds, slot_speed, stopping
-
-
-def tables(study, out, **sizes):
-    paths = study.run(out, **sizes)
-    assert sorted(paths) == sorted(out.iterdir())
-    assert any(path.read_bytes().startswith(b"\x89PNG") for path in paths)
-    return {
-        path.stem: list(csv.DictReader(path.read_text().splitlines()))
-        for path in paths
-        if path.suffix == ".csv"
-    }
-
-
-def column(rows, name, **where):
-    return np.array([float(row[name]) for row in rows if where.items() <= row.items()])
+from tests.study_files import column, tables
 
 
 def test_no_policy_beats_max_rounds_and_more_budget_never_hurts(tmp_path):

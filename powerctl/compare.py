@@ -90,7 +90,8 @@ class Comparison:
         """The table's lines, and each distinct reason once. Many problems are shown as their summary."""
         many = len({row.problem for row in self.rows}) > 20
         lines = self.summary() if many else [asdict(row) for row in self.rows]
-        notes = [f"{line['backend']}: {line['message']}" for line in lines if line["message"]]
+        reasons = [(line["backend"], line["message"]) for line in lines if line["message"]]
+        notes = [reason if reason.startswith(name) else f"{name}: {reason}" for name, reason in reasons]
         for line in lines:
             seconds = line["seconds"]
             line["ms"] = None if seconds is None else float(f"{seconds * 1e3:.3g}")

@@ -21,7 +21,7 @@ SECONDS_PER_WEIGHT = 3 / 462_410
 
 
 def run(
-    out: Path, *, seed: int = 0, data: str = "digits", seeds: int = 5, users: int = 40, scale: float = 1.0
+    out: Path, *, seed: int = 0, data: str = "digits", seeds: int = 3, users: int = 40, scale: float = 1.0
 ) -> list[Path]:
     """Train an MLP by local AdaGrad until the latency budget, times `scale`, is spent."""
     dataset = fl.load_data(data)

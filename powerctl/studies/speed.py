@@ -43,7 +43,7 @@ def run(
     ratios = [_race(*race) for race in track(_races(seed, drops, large), "Racing", total=6)]
     ratios.append(_batch(seed, batch))
     scaling = list(_scaling(seed, sizes))
-    native = [row for row in scaling if row["backend"] == "native"][-4:]
+    native = [row for row in scaling if row["backend"] == "native" and 10 * row["users"] >= max(sizes)]
     users, seconds = np.log([(row["users"], row["seconds"]) for row in native]).T
     exponent = np.polyfit(users, seconds, 1)[0]
     others = {

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -69,6 +70,16 @@ class Network:
                     f"{found['users']} users (columns). Drop --{name}, or --transpose if the rows are users"
                 )
         return radio.uplink_from(table), table.user_labels
+
+
+def check_output(csv: Path | None, *inputs: Path | None) -> None:
+    """Refuse, before any work, a --csv that can't be written or that would replace an input."""
+    if csv is None:
+        return
+    if csv.is_dir() or not os.access(csv if csv.exists() else csv.parent, os.W_OK):
+        raise ValueError(f"--csv: can't write to {csv}")
+    if csv.exists() and any(given and given.exists() and csv.samefile(given) for given in inputs):
+        raise ValueError(f"--csv would overwrite the input {csv}. Choose another name")
 
 
 def flag(name: str) -> str:

@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 import signal
 import sys
 import time
@@ -13,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Exit, Option
 
-from powerctl.cli.options import Json, Network, compile_notice
+from powerctl.cli.options import Json, Network, check_output, compile_notice
 from powerctl.cli.train_links import Linking
 from powerctl.cli.train_options import Compression, Learning, Stopping
 
@@ -34,8 +33,7 @@ def train(
     import fl_core as fl
     from powerctl.tables import write_csv
 
-    if csv and (csv.is_dir() or not os.access(csv if csv.exists() else csv.parent, os.W_OK)):
-        raise ValueError(f"--csv: can't write to {csv}")
+    check_output(csv, network.gains, Path(learning.data))
     settings = stopping.settings() | compression.settings() | linking.settings(network)
     settings |= learning.settings(network.seed, innovation=compression.innovation)
     with compile_notice(), _watching(settings["budget"]) as on_round:

@@ -96,3 +96,13 @@ def test_compare_covers_the_thesis_problems(powerctl):
     rows = json.loads(powerctl("compare", "--backend", "native", "--json")[1])["rows"]
     assert len({row["problem"] for row in rows}) == 7
     assert {row["status"] for row in rows} == {"optimal"}
+
+
+@pytest.mark.parametrize("command", ["solve", "compare", "train"])
+def test_the_output_never_replaces_the_gain_file(command, powerctl, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    gains = tmp_path / "gains.csv"
+    gains.write_text("-101,-112\n-118,-103\n")
+    status, _, errors = powerctl(command, gains, "--csv", "gains.csv")
+    assert (status, gains.read_text()) == (2, "-101,-112\n-118,-103\n")
+    assert "would overwrite the input" in errors

@@ -69,6 +69,9 @@ def test_reordering_users_reorders_the_answer(kind, data):
 @given(st.data(), st.floats(-15, 15))
 def test_the_unit_of_gain_does_not_matter(kind, data, decades):
     problem, scale = data.draw(harsh(kind)), 10**decades
+    if kind is pc.MinPower:
+        # Near the interference limit the least powers magnify the data's last digit a billionfold.
+        scale = 2.0 ** np.round(np.log2(scale))
     uplink = problem.uplink
     scaled = replace(
         uplink, **{name: getattr(uplink, name) * scale for name in ("signal", "interference", "noise")}

@@ -16,7 +16,7 @@ from fl_core.history import Ending, Interrupted, Round, Run, round_energy
 from fl_core.ledger import Checkpoint, Ledger
 from fl_core.link import FreeLink, Link, LinkError, Overloaded, Uploads
 from fl_core.models import Logistic, Model
-from fl_core.optimizers import SGD, GradientDescent, Optimizer, User
+from fl_core.optimizers import Optimizer, User, default_optimizer
 from fl_core.shards import Split, deal
 from fl_core.stopping import FirstArrivals, StopRule
 
@@ -46,7 +46,8 @@ def train(
 
     :param data: Dealt out to `users` users as `split` says.
     :param model: `Logistic` by default.
-    :param optimizer: By default `GradientDescent` under innovation coding, and `SGD` otherwise.
+    :param optimizer: By default `GradientDescent` under innovation coding; otherwise `AdaGrad` for a
+        PyTorch model, and `SGD` for any other.
     :param codec: `Float32` by default, or `Uniform` if there is a bit policy.
     :param coding: By default `Innovation` for `Uniform` and `Aquila`, and `Direct` otherwise.
     :param bits: Sets the width of the `Uniform` codec anew in each round.
@@ -62,7 +63,7 @@ def train(
     model, link, budget = model or Logistic(), link or FreeLink(), budget or Budget()
     codec = codec or (Uniform(8) if bits else Float32())
     coding = coding or (Innovation() if isinstance(codec, Uniform | Aquila) else Direct())
-    optimizer = optimizer or (GradientDescent() if isinstance(coding, Innovation) else SGD())
+    optimizer = optimizer or default_optimizer(model, innovation=isinstance(coding, Innovation))()
     check_count("seed", seed, least=0)
     if bits and not isinstance(codec, Uniform):
         raise ValueError(f"a bit policy sets the width of the Uniform codec, but the codec is {codec}")

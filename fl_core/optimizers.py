@@ -87,6 +87,14 @@ class AdaDelta(Optimizer):
         return gradient / np.sqrt(squares + _EPSILON)
 
 
+def default_optimizer(model: Model, *, innovation: bool) -> type[Optimizer]:
+    """The optimizer of a run that names none."""
+    if innovation:
+        return GradientDescent
+    # A few entries dwarf the rest of a deep model's SGD step, and EMQ would round the rest to zero.
+    return AdaGrad if getattr(model, "deep", False) else SGD
+
+
 @dataclass(eq=False)
 class User:
     """One user during a run: its shard, and what adaptive steps remember of the last round."""

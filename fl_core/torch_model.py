@@ -28,6 +28,9 @@ class TorchModel:
     batch's own statistics: running ones would be knowledge that reaches the server without being paid for.
     """
 
+    #: Makes AdaGrad the default optimizer.
+    deep = True
+
     def __init__(self, module: nn.Module) -> None:
         self._module = copy.deepcopy(module)
         torch.func.replace_all_batch_norm_modules_(self._module)

@@ -39,7 +39,10 @@ class Learning:
     concentration: Annotated[float | None, Option(help="Of the Dirichlet split.  [default: 0.5]")] = None
     model: Annotated[str, Option(help="logistic, mlp or cnn (needs PyTorch).")] = "logistic"
     optimizer: Annotated[
-        str | None, Option(help="sgd, adagrad, adadelta or gd.  [default: gd for laq and aquila, else sgd]")
+        str | None,
+        Option(
+            help="sgd, adagrad, adadelta or gd.  [default: gd for laq, aquila; adagrad for cnn; else sgd]"
+        ),
     ] = None
     learning_rate: Annotated[float | None, Option(help="[default: suited to the model and data]")] = None
     steps: Annotated[int | None, Option(help="Local steps in a round.  [default: 5; 1 for gd]")] = None
@@ -50,6 +53,7 @@ class Learning:
     def settings(self, seed: int, *, innovation: bool) -> dict[str, Any]:
         """Keywords for `fl_core.train`."""
         import fl_core as fl
+        from fl_core.optimizers import default_optimizer
 
         optimizers: dict[str, type[fl.Optimizer]] = {
             "sgd": fl.SGD,
@@ -57,11 +61,8 @@ class Learning:
             "adadelta": fl.AdaDelta,
             "gd": fl.GradientDescent,
         }
-        name = one_of("optimizer", self.optimizer or ("gd" if innovation else "sgd"), optimizers)
-        batch = only_for(
-            "--optimizer sgd, adagrad or adadelta; gd takes the whole shard", name != "gd", self, "batch"
-        )
-        optimizer = optimizers[name](**batch, **given(self, "learning_rate", "steps", "max_steps"))
+        if self.optimizer:
+            one_of("optimizer", self.optimizer, optimizers)
         dirichlet = one_of("split", self.split, ["iid", "sorted", "dirichlet"]) == "dirichlet"
         skewed = fl.Dirichlet(**only_for("--split dirichlet", dirichlet, self, "concentration"))
         one_of("model", self.model, ["logistic", "mlp", "cnn"])
@@ -73,6 +74,14 @@ class Learning:
             except ModuleNotFoundError as error:
                 raise ValueError(str(error)) from error
             model = small_cnn(data, seed)
+        kind = (
+            optimizers[self.optimizer] if self.optimizer else default_optimizer(model, innovation=innovation)
+        )
+        minibatch = kind is not fl.GradientDescent
+        batch = only_for(
+            "--optimizer sgd, adagrad or adadelta; gd takes the whole shard", minibatch, self, "batch"
+        )
+        optimizer = kind(**batch, **given(self, "learning_rate", "steps", "max_steps"))
         return {
             "data": data,
             "split": skewed if dirichlet else self.split,

@@ -12,9 +12,7 @@ from fl_core.torch_model import TorchModel, small_cnn  # noqa: E402
 
 def test_a_cnn_learns_through_emq_and_comes_back_as_a_module(digits):
     model = small_cnn(digits)
-    run = fl.train(
-        digits, users=3, model=model, codec=fl.EMQ(), optimizer=fl.AdaGrad(), budget=fl.Budget(rounds=15)
-    )
+    run = fl.train(digits, users=3, model=model, codec=fl.EMQ(), budget=fl.Budget(rounds=15))
     assert run.accuracy > 0.9
     logits = model.module(run.weights)(torch.tensor(digits.test_features, dtype=torch.float32))
     assert np.mean(logits.argmax(1).numpy() == digits.test_labels) == run.accuracy

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 import powerctl as pc
 from powerctl.studies._policies import BUDGETS, PARAMETERS
@@ -16,10 +17,15 @@ def achieved(result: pc.Result) -> float:
     return math.inf if result.objective is None else result.objective
 
 
+def unequal_bits(users: int, rng: np.random.Generator) -> NDArray[np.float64]:
+    """Payloads of 2 to 32 bits a weight."""
+    return PARAMETERS * rng.uniform(2, 32, users)
+
+
 def power_problems(seed: int) -> list[pc.Problem[Any]]:
-    """Each power problem on one default drop, whose users send 2 to 32 bits a weight."""
+    """Each power problem on one default drop, with unequal bits."""
     uplink, rng = pc.CellFree().drop(seed=seed), np.random.default_rng(seed)
-    bits = PARAMETERS * rng.uniform(2, 32, uplink.users)
+    bits = unequal_bits(uplink.users, rng)
     reachable = uplink.sinr(uplink.max_power * rng.uniform(0.05, 0.95, uplink.users))
     return [
         pc.MaxRounds(uplink, bits, **BUDGETS),

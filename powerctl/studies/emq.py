@@ -6,13 +6,13 @@ from matplotlib.figure import Figure
 
 import fl_core as fl
 from powerctl.studies._codec_grid import MEASURES, median, model_size, run_grid
+from powerctl.studies._policies import PARAMETERS
 from powerctl.tables import write_csv
 
 # As in the thesis, LAQ gets about the width that EMQ averages.
 CODECS = {"emq": fl.EMQ(), "aquila": fl.Aquila(), "laq": fl.Uniform(4)}
 POLICIES = ["max-rounds", "weighted-energy-straggler", "max-min-efficiency", "max-sum-rate"]
 # The thesis's (joules, seconds) for its CNN. Both costs are proportional to the model's size.
-PUBLISHED_WEIGHTS = 307_498
 SWEEPS: dict[str, list[tuple[float, float]]] = {
     "latency": [(1, 1), (1, 2), (1, 3)],
     "energy": [(0.05, 4), (0.1, 4), (0.25, 4)],
@@ -25,7 +25,7 @@ def run(
 ) -> list[Path]:
     """Train an MLP by AdaDelta with adaptive local steps, varying one budget at a time, times `scale`."""
     dataset = fl.load_data(data)
-    scale *= model_size(dataset) / PUBLISHED_WEIGHTS
+    scale *= model_size(dataset) / PARAMETERS
     sweeps = {
         varied: [fl.Budget(joules * scale, seconds * scale) for joules, seconds in pairs]
         for varied, pairs in SWEEPS.items()

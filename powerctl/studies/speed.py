@@ -14,7 +14,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import powerctl as pc
-from powerctl.studies._instances import achieved
+from powerctl.studies._instances import achieved, unequal_bits
 from powerctl.studies._peers import fixed_point, linprog_bisection
 from powerctl.studies._policies import BUDGETS, PARAMETERS
 from powerctl.tables import track, write_csv
@@ -68,7 +68,7 @@ def _drop(users: int, seed: int) -> pc.Uplink:
 
 
 def _unequal(uplink: pc.Uplink, seed: int) -> pc.MinMaxLatency:
-    return pc.MinMaxLatency(uplink, PARAMETERS * np.random.default_rng(seed).uniform(2, 32, uplink.users))
+    return pc.MinMaxLatency(uplink, unequal_bits(uplink.users, np.random.default_rng(seed)))
 
 
 def _races(seed: int, drops: int, large: int) -> Iterator[tuple[str, Sequence[Any], str, Solver]]:

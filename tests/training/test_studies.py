@@ -1,19 +1,12 @@
-import csv
-
 import pytest
 
 from powerctl.studies import alaq, codec_speed, emq, straggler
-
-
-def rows_of(written):
-    table, figure = written
-    assert figure.read_bytes().startswith(b"\x89PNG")
-    return list(csv.DictReader(table.read_text().splitlines()))
+from tests.study_files import tables
 
 
 @pytest.mark.parametrize(("study", "best"), [(straggler, "min-max-latency"), (emq, "max-rounds")])
 def test_no_policy_gets_more_rounds_than_the_optimal_one(tmp_path, study, best):
-    rows = rows_of(study.run(tmp_path, seeds=1, users=3, scale=0.03))
+    (rows,) = tables(study, tmp_path, seeds=1, users=3, scale=0.03).values()
     for first in range(0, len(rows), len(study.POLICIES)):
         rounds = {row["policy"]: int(row["rounds"]) for row in rows[first : first + len(study.POLICIES)]}
         assert rounds[best] == max(rounds.values())
@@ -22,7 +15,7 @@ def test_no_policy_gets_more_rounds_than_the_optimal_one(tmp_path, study, best):
 
 
 def test_alaq_measures_each_policy_against_the_best_fixed_width(tmp_path):
-    rows = rows_of(alaq.run(tmp_path, seeds=1, users=3, rounds=[4]))
+    rows = tables(alaq, tmp_path, seeds=1, users=3, rounds=[4])["alaq"]
     assert len(rows) == 2 * 11
     for case in (rows[:11], rows[11:]):
         best = min(float(row["loss"]) for row in case[:8])
@@ -34,6 +27,6 @@ def test_alaq_measures_each_policy_against_the_best_fixed_width(tmp_path):
 def test_codec_speed_counts_real_bytes(tmp_path):
     bits = {
         row["codec"]: float(row["bits_per_entry"])
-        for row in rows_of(codec_speed.run(tmp_path, size=800, repeats=1))
+        for row in tables(codec_speed, tmp_path, size=800, repeats=1)["codec_speed"]
     }
     assert (bits["float32"], bits["laq"]) == (32, 4.04)

@@ -7,15 +7,15 @@ from fl_core.bit_policy import BitPolicy, Outlook, Prices
 from fl_core.budget import Budget, Computation
 from fl_core.codecs import EMQ, Aquila, Codec, Float32, MixedResolution, TopQ, Uniform
 from fl_core.coding import Direct, ErrorFeedback, Innovation
-from fl_core.data import Dataset
-from fl_core.data_files import load_data
 from fl_core.history import Ending, Interrupted, Round, Run
 from fl_core.link import Channel, Delivery, FreeLink, Link, LinkError, Overloaded, Uploads
 from fl_core.loop import train
-from fl_core.models import MLP, Logistic, Model
-from fl_core.optimizers import SGD, AdaDelta, AdaGrad, GradientDescent, Optimizer
-from fl_core.shards import Dirichlet
 from fl_core.stopping import CausalStop, FirstArrivals, StopRule
+from fl_core.tasks.data import Dataset
+from fl_core.tasks.data_files import load_data
+from fl_core.tasks.models import MLP, Logistic, Model
+from fl_core.tasks.optimizers import SGD, AdaDelta, AdaGrad, GradientDescent, Optimizer
+from fl_core.tasks.shards import Dirichlet
 
 __all__ = [
     "EMQ",

@@ -11,8 +11,8 @@ from fl_core.codecs import Codec
 from fl_core.codecs.base import LARGEST
 from fl_core.coding import Coder
 from fl_core.link import Channel, Delivery, Uploads
-from fl_core.optimizers import User
 from fl_core.stopping import FirstArrivals
+from fl_core.tasks.optimizers import User
 
 
 class Diverged(ArithmeticError):

@@ -7,9 +7,9 @@ import numpy as np
 
 from fl_core.arrays import FloatArray
 from fl_core.budget import Budget
-from fl_core.data import Dataset
 from fl_core.history import Ending, Round, Run
-from fl_core.models import Model
+from fl_core.tasks.data import Dataset
+from fl_core.tasks.models import Model
 
 
 class Checkpoint(NamedTuple):

@@ -10,15 +10,15 @@ from fl_core.budget import Budget, Computation
 from fl_core.checks import check_count
 from fl_core.codecs import Aquila, Codec, Float32, Uniform
 from fl_core.coding import Coding, Direct, Innovation
-from fl_core.data import Dataset
 from fl_core.federation import Diverged, Federation
 from fl_core.history import Ending, Interrupted, Round, Run, round_energy
 from fl_core.ledger import Checkpoint, Ledger
 from fl_core.link import FreeLink, Link, LinkError, Overloaded, Uploads
-from fl_core.models import Logistic, Model
-from fl_core.optimizers import Optimizer, User, default_optimizer
-from fl_core.shards import Split, deal
 from fl_core.stopping import FirstArrivals, StopRule
+from fl_core.tasks.data import Dataset
+from fl_core.tasks.models import Logistic, Model
+from fl_core.tasks.optimizers import Optimizer, User, default_optimizer
+from fl_core.tasks.shards import Split, deal
 
 # Cross-entropy grows only linearly with the weights, so a run that has blown up can stay finite for ever.
 _DIVERGED_RATIO = 100

@@ -6,8 +6,8 @@ import math
 import numpy as np
 
 from fl_core.arrays import FloatArray, IntArray
-from fl_core.data import Dataset, Features
-from fl_core.models import cross_entropy
+from fl_core.tasks.data import Dataset, Features
+from fl_core.tasks.models import cross_entropy
 
 try:
     import torch

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from problems.checks import Matrix, Vector, read_only
-from problems.uplink import Uplink
+from problems.networks.uplink import Uplink
 
 # Past 300 dB either way, products of these numbers leave the range of a double.
 _EXTREME = 1e30

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from problems.checks import read_only
-from problems.power import PowerProblem
+from problems.power.base import PowerProblem
 
 Record = TypeVar("Record")
 

@@ -12,7 +12,7 @@ from typer import Option
 import powerctl as pc
 from powerctl.cli.options import Json, Network, check_output, compile_notice
 from powerctl.cli.statement import KINDS, Statement
-from problems.budgets import BudgetProblem
+from problems.power.budgets import BudgetProblem
 
 Tolerance = Annotated[float, Option(help="The relative gap that counts as optimal.")]
 TimeLimit = Annotated[float | None, Option(help="Seconds that a backend may take.")]

@@ -53,7 +53,7 @@ class Learning:
     def settings(self, seed: int, *, innovation: bool) -> dict[str, Any]:
         """Keywords for `fl_core.train`."""
         import fl_core as fl
-        from fl_core.optimizers import default_optimizer
+        from fl_core.tasks.optimizers import default_optimizer
 
         optimizers: dict[str, type[fl.Optimizer]] = {
             "sgd": fl.SGD,

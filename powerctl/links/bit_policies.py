@@ -11,8 +11,8 @@ from powerctl.backend import Backend
 from powerctl.catalog import named
 from powerctl.solve import solve
 from problems import BitSchedule
-from problems.alaq import ALAQ
-from problems.bit_schedule import MAX_ROUNDS
+from problems.discrete.alaq import ALAQ
+from problems.discrete.bit_schedule import MAX_ROUNDS
 
 
 @dataclass(frozen=True)

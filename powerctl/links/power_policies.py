@@ -9,7 +9,7 @@ import numpy as np
 import problems
 from fl_core import Uploads
 from problems import PowerProblem, Uplink
-from problems.budgets import BudgetProblem
+from problems.power.budgets import BudgetProblem
 
 PowerPolicy = Callable[[Uplink, Uploads], PowerProblem[Any] | None]
 """Gives a problem over all users, or over just those who send. None means full power."""

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from powerctl.backend import Candidate, Limits, UnsupportedProblem
-from powerctl.native.compiled import kernel
+from powerctl.compiled import kernel
 from problems import BitSchedule
 from problems.checks import Matrix, Vector
 from problems.integers import Integers

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from powerctl.native.compiled import kernel, passed, stop_time
+from powerctl.compiled import kernel, passed, stop_time
 from powerctl.native.frontier import bracket, descent, head_starts, least_fractions, time_uploads
 from powerctl.native.linear_algebra import copy, multiply
 from problems.checks import Matrix, Vector

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from powerctl.native.compiled import kernel
+from powerctl.compiled import kernel
 from powerctl.native.linear_algebra import factor, substitute
 from problems.checks import Matrix, Vector
 

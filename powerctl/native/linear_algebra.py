@@ -3,7 +3,7 @@
 import numba
 import numpy as np
 
-from powerctl.native.compiled import kernel, vector_kernel
+from powerctl.compiled import kernel, vector_kernel
 from problems.checks import Matrix, Vector
 
 # Unsigned indices spare Numba the check for negative ones, which would block SIMD.

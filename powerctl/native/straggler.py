@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from powerctl.native.compiled import kernel, passed, stop_time
+from powerctl.compiled import kernel, passed, stop_time
 from powerctl.native.deadline import earliest_deadline
 from powerctl.native.frontier import descent, head_starts, least_fractions, time_uploads
 from powerctl.native.linear_algebra import copy, multiply

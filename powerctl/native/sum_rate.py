@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from powerctl.native.compiled import kernel, passed, stop_time
+from powerctl.compiled import kernel, passed, stop_time
 from powerctl.native.linear_algebra import copy, multiply, multiply_transposed
 from problems.checks import Matrix, Vector
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from powerctl.native.compiled import kernel
+from powerctl.compiled import kernel
 
 Floats = NDArray[np.float64]
 Counts = NDArray[np.int64]

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from powerctl.backend import Limits
 from problems import BitSchedule
-from problems.alaq import ALAQ
+from problems.discrete.alaq import ALAQ
 
 _PUBLISHED = ALAQ()
 

@@ -1,0 +1,1 @@
+"""What is learned: data, shards, models and optimizers."""

@@ -1,0 +1,145 @@
+"""Reading a table of gains from CSV, TSV or whitespace-separated text."""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from powerctl.files.cells import Row, find_delimiter, is_word, number, split
+from powerctl.files.text_layout import Layout, find_layout, is_bare_label
+from powerctl.radio.limits import MAX_NODES
+
+_SAMPLE_ROWS = 100
+_SAMPLE_CELLS = 200_000
+_SUMMARY = re.compile(r"(grand |sub)?(total|sum|mean|average|avg|median|min|max|std)s?:?", re.IGNORECASE)
+_CURE = "give a gain in dB, or -inf for a link with no path"
+
+
+@dataclass(frozen=True, eq=False)
+class TextTable:
+    values: NDArray[np.float64]
+    row_labels: tuple[str, ...] | None
+    column_labels: tuple[str, ...] | None
+    lines: list[int]
+    margin: int
+
+    def locate(self, row: int, column: int) -> str:
+        return f"line {self.lines[row]}, column {self.margin + column + 1}"
+
+
+def read_text(path: Path, over_noise: bool) -> TextTable:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            head = _head(file)
+            return _read_rows(split(chain(head, file), find_delimiter(head, over_noise)), over_noise)
+    except UnicodeDecodeError:
+        raise ValueError("this is not UTF-8 text: save it as CSV UTF-8, .npy, .npz or .mat") from None
+    except csv.Error as error:
+        raise ValueError(f"this is not a table of gains ({error}): look for an unclosed quote") from None
+
+
+def _head(lines: Iterator[str]) -> list[str]:
+    """The lines that decide the separator. A long preamble of comments doesn't use them up."""
+    head, counted = [], 0
+    for line in lines:
+        head.append(line)
+        counted += line.strip()[:1] not in ("", "#", "%")
+        if counted == _SAMPLE_ROWS or counted * len(line) > 10 * _SAMPLE_CELLS:
+            break
+    return head
+
+
+def _read_rows(rows: Iterator[Row], over_noise: bool) -> TextTable:
+    sample: list[Row] = []
+    counted = 0
+    for row in rows:
+        # The margin is not known yet, so this leaves room for one; the exact limit is checked later.
+        if len(row.cells) > MAX_NODES + 10:
+            raise ValueError(
+                f"line {row.line} has {len(row.cells):,} cells, and the limit is {MAX_NODES:,} users or APs"
+            )
+        sample.append(row)
+        counted += not row.comment
+        if counted == _SAMPLE_ROWS or counted * len(row.cells) > _SAMPLE_CELLS:
+            break
+    starts = [[bool(cell) for cell in row.cells] for row in sample if not row.comment]
+    indent = min((filled.index(True) for filled in starts if sum(filled) > 1), default=0)
+    sample = [row.without_indent(indent) for row in sample]
+    layout = find_layout(sample, over_noise)
+
+    values: list[NDArray[np.float64]] = []
+    labels, lines = [], []
+    last, note = layout.typical, None
+    for row in chain(sample, (row.without_indent(indent) for row in rows)):
+        if row.comment or row.line < layout.first_line:
+            continue
+        gains = _plain_gains(row, layout)
+        if gains is None and layout.is_note(row):
+            words_for_gains = len(row.cells) == layout.width > 1 and row.line == last.line + 1
+            if not words_for_gains and not is_bare_label(row, last, adjacent=row.line == last.line + 1):
+                note = note or row
+                continue
+        if note is not None:
+            raise ValueError(
+                f"line {note.line} ({note.cells[0]!r}) has no gains, yet more follow on line {row.line}: "
+                "keep one table in the file, with a gain in every cell"
+            )
+        if len(values) == MAX_NODES:
+            raise ValueError(
+                f"the table has over {MAX_NODES:,} rows, and the limit is {MAX_NODES:,} APs or users"
+            )
+        values.append(_gains(row, layout) if gains is None else gains)
+        labels.append(" ".join(filter(None, row.cells[: layout.margin])))
+        lines.append(row.line)
+        last = row
+
+    for label in [*labels, *(layout.header or [])]:
+        if _SUMMARY.fullmatch(label):
+            raise ValueError(
+                f"{label!r} looks like a summary and not an AP or a user: delete it or rename it"
+            )
+    return TextTable(
+        np.array(values),
+        tuple(labels) if any(labels) else None,
+        None if layout.header is None else tuple(layout.header),
+        lines,
+        indent + layout.margin,
+    )
+
+
+def _plain_gains(row: Row, layout: Layout) -> NDArray[np.float64] | None:
+    """A whole row in one call, which is all that most files need."""
+    try:
+        return (
+            np.array(row.cells[layout.margin :], dtype=np.float64) if len(row.cells) == layout.width else None
+        )
+    except ValueError:
+        return None
+
+
+def _gains(row: Row, layout: Layout) -> NDArray[np.float64]:
+    values = []
+    for column in range(layout.margin, min(row.padded, layout.width)):
+        cell = row.cells[column] if column < len(row.cells) else ""
+        value = number(cell)
+        if value is None:
+            found = f"is {cell[:40]!r}, not a number" if cell else "is empty"
+            last = column == layout.width - 1 and is_word(cell)
+            aside = ". A column of labels or notes must stand before the gains" if last else ""
+            raise ValueError(f"line {row.line}, column {row.indent + column + 1} {found}: {_CURE}{aside}")
+        values.append(value)
+    if len(row.cells) != layout.width:
+        cure = _CURE if len(row.cells) < layout.width else "every row needs one gain per user"
+        if is_word(row.cells[-1]):
+            cure = f"delete {row.cells[-1][:40]!r}"
+        raise ValueError(
+            f"line {row.line} has {len(row.cells)} cells, but other rows have {layout.width}: {cure}"
+        )
+    return np.array(values)

@@ -1,0 +1,1 @@
+"""The problems over whole numbers: bit widths and schedules."""

@@ -1,0 +1,1 @@
+"""The radio networks on which powers are chosen."""

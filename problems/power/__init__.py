@@ -1,0 +1,1 @@
+"""The named power problems, one a file."""

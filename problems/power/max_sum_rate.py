@@ -1,0 +1,34 @@
+from dataclasses import dataclass
+
+import numpy as np
+
+from problems.checks import PerUser
+from problems.networks.uplink import Uplink
+from problems.power.allocation import Reception
+from problems.power.base import RateProblem
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MaxSumRate(RateProblem):
+    """Carry the most traffic in total, even if some users get nothing::
+
+        maximize  sum_j weights_j rate_j(powers)   over  0 <= powers <= max_power
+
+    Mahmoudi (2025), eq. 3.15. The weights default to 1. This problem is not convex.
+    """
+
+    maximize = True
+    unit = "bit/s"
+
+    uplink: Uplink
+    weights: PerUser = None
+
+    def __post_init__(self) -> None:
+        if self.weights is None:
+            self._store(weights=1.0)
+        self._check("weights")
+        self._normalize(np.sign(self.weights))
+
+    def objective(self, solution: Reception) -> float:
+        total: float = (self.weights * solution.rates).sum(axis=-1)
+        return total

@@ -7,21 +7,24 @@ from typing import Any, TypeVar, cast
 
 import numba
 
+from powerctl.kernel_cache import cached
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def kernel(function: Function) -> Function:
     """Compile on first use, cache on disk, and release the GIL."""
-    return cast(Function, numba.njit(function, cache=True, nogil=True, error_model="numpy"))
+    return cast(Function, cached(numba.njit(function, nogil=True, error_model="numpy")))
 
 
 def vector_kernel(function: Function) -> Function:
     """A kernel whose sums may be reordered, which lets them use SIMD. NaN and infinity keep their meaning."""
-    options = {"cache": True, "nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
-    return cast(Function, numba.njit(function, **options))
+    options = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
+    return cast(Function, cached(numba.njit(function, **options)))
 
 
-@numba.njit(cache=True)  # type: ignore[untyped-decorator]
+@cached
+@numba.njit  # type: ignore[untyped-decorator]
 def _now() -> float:
     with numba.objmode(now="float64"):
         now = time.perf_counter()

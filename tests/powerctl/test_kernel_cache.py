@@ -1,0 +1,104 @@
+import errno
+import importlib
+import os
+import subprocess
+import sys
+
+import pytest
+from numba.core import caching
+
+SOURCES = {
+    "outer": """
+import middle
+from powerctl.compiled import kernel, vector_kernel
+
+@vector_kernel
+def answer():
+    return middle.twice()
+""",
+    "middle": """
+from constants import FACTOR, Pair
+from inner import start
+from powerctl.compiled import kernel
+
+@kernel
+def twice():
+    return sum([FACTOR * start() for _ in range(1)]) + Pair(0, 100).first
+""",
+    "inner": """
+from powerctl.compiled import kernel
+
+@kernel
+def start(offset=0):
+    return 10 + offset
+""",
+    "constants": """
+from collections import namedtuple
+
+FACTOR = 2
+UNUSED = 5
+Pair = namedtuple("Pair", "first second")
+""",
+}
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    for name, source in SOURCES.items():
+        (tmp_path / f"{name}.py").write_text(source)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    return tmp_path
+
+
+def run():
+    """The answer after a fresh import, and whether it came from the cache."""
+    try:
+        answer = importlib.import_module("outer").answer
+        return answer(), bool(answer.stats.cache_hits)
+    finally:
+        for name in SOURCES:
+            sys.modules.pop(name, None)
+
+
+@pytest.mark.parametrize(
+    ("module", "old", "new", "expected"),
+    [
+        ("inner", "10", "11", (22, False)),
+        ("inner", "offset=0", "offset=3", (26, False)),
+        ("constants", "FACTOR = 2", "FACTOR = 3", (30, False)),
+        ("constants", "first second", "second first", (120, False)),
+        ("constants", "UNUSED = 5", "UNUSED = 6", (20, True)),
+    ],
+)
+def test_a_kernel_is_compiled_again_exactly_when_something_it_uses_has_changed(
+    folder, module, old, new, expected
+):
+    assert run() == (20, False)
+    (folder / f"{module}.py").write_text(SOURCES[module].replace(old, new))
+    assert run() == expected
+
+
+def test_the_cache_serves_other_processes(folder):
+    run()
+    script = "import outer; print(outer.answer(), len(outer.answer.stats.cache_hits))"
+    environment = {**os.environ, "PYTHONHASHSEED": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
+    printed = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, check=True)
+    assert printed.stdout.split() == [b"20", b"1"]
+
+
+@pytest.mark.parametrize(
+    ("owner", "method", "code"),
+    [
+        (caching._CacheLocator, "ensure_cache_path", errno.EROFS),
+        (caching.IndexDataCacheFile, "_open_for_write", errno.ENOSPC),
+        (caching.IndexDataCacheFile, "_load_index", errno.EACCES),
+    ],
+)
+def test_kernels_run_uncached_where_the_disk_refuses(folder, monkeypatch, owner, method, code):
+    # File modes would not stop root, which is who runs the tests in a container.
+    def refuse(*_):
+        raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr(owner, method, refuse)
+    assert [run(), run()] == [(20, False), (20, False)]

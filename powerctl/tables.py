@@ -15,6 +15,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from powerctl.files.writing import replacing
+
 Item = TypeVar("Item")
 Rows: TypeAlias = Sequence[Mapping[str, Any]]
 
@@ -80,7 +82,7 @@ def _inert(value: Any) -> Any:
 def write_csv(path: str | Path, rows: Rows) -> Path:
     """Write `rows` under a header, with numbers at full precision."""
     names = _columns(rows)
-    with Path(path).open("w", newline="", encoding="utf-8") as file:
+    with replacing(path) as draft, draft.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows(
             map(_inert, line) for line in [names, *(map(row.get, names) for row in rows)]
         )

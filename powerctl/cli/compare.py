@@ -6,7 +6,8 @@ from typing import Annotated
 from typer import Option
 
 import powerctl as pc
-from powerctl.cli.options import Json, Network, check_output, compile_notice
+from powerctl.cli.options import Json, Network, compile_notice
+from powerctl.cli.outputs import check_outputs
 from powerctl.cli.solve import TimeLimit, Tolerance
 from powerctl.cli.statement import KINDS, Statement
 
@@ -37,7 +38,7 @@ def compare(
     """See which backends are right, and which are fast."""
     from rich.console import Console
 
-    check_output(csv, network.gains)
+    check_outputs({"--csv": csv}, [network.gains])
     stated = statement.build(problem or _THESIS, network.load()[0])
     with compile_notice():
         comparison = pc.compare(stated, backend or None, tolerance=tolerance, time_limit=time_limit)

@@ -12,7 +12,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from powerctl.radio import CellFree, read_gains
+from powerctl.files.gain_files import read_gains
+from powerctl.radio import CellFree
 from problems import Uplink
 
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]

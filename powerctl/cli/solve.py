@@ -10,7 +10,8 @@ import numpy as np
 from typer import Option
 
 import powerctl as pc
-from powerctl.cli.options import Json, Network, check_output, compile_notice
+from powerctl.cli.options import Json, Network, compile_notice
+from powerctl.cli.outputs import check_outputs
 from powerctl.cli.statement import KINDS, Statement
 from problems.power.budgets import BudgetProblem
 
@@ -40,7 +41,7 @@ def solve(
 
     from powerctl.tables import text_table, write_csv
 
-    check_output(csv, network.gains)
+    check_outputs({"--csv": csv}, [network.gains])
     uplink, labels = network.load()
     # Budgets on any power problem ask how many rounds its answer gives.
     budgets = statement.energy_budget or statement.latency_budget

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from powerctl.radio.units import check_shape
+from powerctl.files.units import check_shape
 
 TEXTBOOK_GAINS = "gainOverNoisedB"
 TEXTBOOK_PILOTS = "pilotIndex"

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from powerctl.files.array_files import TEXTBOOK_GAINS, TEXTBOOK_PILOTS, read_npy, read_variables
 from powerctl.files.text_table import read_text
-from powerctl.radio.units import Locate, by_index, check_decibels, gain_matrix
+from powerctl.files.units import Locate, by_index, check_decibels, gain_matrix
 
 _USER = re.compile(r"(user|ue|client|device)[\s_-]*\d+", re.IGNORECASE)
 _AP = re.compile(r"(ap|access point|bs|base station)[\s_-]*\d+", re.IGNORECASE)
@@ -67,7 +67,7 @@ def _read(path: Path, variable: str | None, transpose: bool, over_noise: bool) -
         name, values, pilots = read_variables(path, variable)
         over_noise = over_noise or name == TEXTBOOK_GAINS
         locate = (
-            (lambda row, column: f"{name}({row + 1}, {column + 1})") if suffix == ".mat" else by_index(name)
+            (lambda index: f"{name}{tuple(at + 1 for at in index)}") if suffix == ".mat" else by_index(name)
         )
     elif variable is not None:
         raise ValueError("variable= (--variable) picks an array in a .mat or .npz file: leave it out")

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from powerctl.files.cells import Row, find_delimiter, is_word, number, split
 from powerctl.files.text_layout import Layout, find_layout, is_bare_label
-from powerctl.radio.limits import MAX_NODES
+from problems.checks import MAX_USERS
 
 _SAMPLE_ROWS = 100
 _SAMPLE_CELLS = 200_000
@@ -30,7 +30,8 @@ class TextTable:
     lines: list[int]
     margin: int
 
-    def locate(self, row: int, column: int) -> str:
+    def locate(self, index: tuple[int, ...]) -> str:
+        row, column = index
         return f"line {self.lines[row]}, column {self.margin + column + 1}"
 
 
@@ -61,9 +62,9 @@ def _read_rows(rows: Iterator[Row], over_noise: bool) -> TextTable:
     counted = 0
     for row in rows:
         # The margin is not known yet, so this leaves room for one; the exact limit is checked later.
-        if len(row.cells) > MAX_NODES + 10:
+        if len(row.cells) > MAX_USERS + 10:
             raise ValueError(
-                f"line {row.line} has {len(row.cells):,} cells, and the limit is {MAX_NODES:,} users or APs"
+                f"line {row.line} has {len(row.cells):,} cells, and the limit is {MAX_USERS:,} users or APs"
             )
         sample.append(row)
         counted += not row.comment
@@ -91,9 +92,9 @@ def _read_rows(rows: Iterator[Row], over_noise: bool) -> TextTable:
                 f"line {note.line} ({note.cells[0]!r}) has no gains, yet more follow on line {row.line}: "
                 "keep one table in the file, with a gain in every cell"
             )
-        if len(values) == MAX_NODES:
+        if len(values) == MAX_USERS:
             raise ValueError(
-                f"the table has over {MAX_NODES:,} rows, and the limit is {MAX_NODES:,} APs or users"
+                f"the table has over {MAX_USERS:,} rows, and the limit is {MAX_USERS:,} APs or users"
             )
         values.append(_gains(row, layout) if gains is None else gains)
         labels.append(" ".join(filter(None, row.cells[: layout.margin])))

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from powerctl.files.gain_files import GainTable, read_gains
+from powerctl.files.units import by_index, check_decibels, gain_matrix
 from powerctl.radio.deployment import deploy
 from powerctl.radio.limits import positive, whole
-from powerctl.radio.units import by_index, check_decibels, gain_matrix
 from problems.networks.uplink import Uplink
 
 THERMAL_NOISE_DBM_PER_HZ = -174.0

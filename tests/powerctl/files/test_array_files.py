@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from scipy.io import savemat
 
-from powerctl.radio import CellFree, deploy, read_gains
+from powerctl import CellFree, deploy, read_gains
 
 GAINS = deploy(5, 3, seed=0).gains_db
 OVER_NOISE = GAINS - (-174 + 10 * np.log10(20e6) + 7)
@@ -70,7 +70,7 @@ def test_several_matrices_need_a_name(tmp_path, save):
         ({"beta": GAINS, "pilotIndex": [0, 1, 0, 1, 0]}, {}, "counted from 1"),
         ({"beta": [[5.5, -30], [-20, -12]]}, {}, "--over-noise"),
         ({"beta": [[-100, np.nan], [-90, -80]]}, {}, r"beta(\(1, 2\)|\[0, 1\]) is nan"),
-        ({"gainOverNoisedB": np.zeros((3, 5, 2))}, {}, r"shape is \(3, 5, 2\)"),
+        ({"gainOverNoisedB": np.zeros((3, 5, 2, 2))}, {}, r"shape is \(3, 5, 2, 2\)"),
         ({"beta": np.zeros((2, 10_001))}, {}, "limit is 10,000"),
     ],
 )

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from powerctl.radio import read_gains
+from powerctl import read_gains
 
 GAINS = [[-101.5, -112.25, -105.0], [-118.0, -103.5, -109.75]]
 BARE = "-101.5,-112.25,-105\n-118,-103.5,-109.75\n"

@@ -1,18 +1,26 @@
-"""Classifiers as functions of one flat vector of weights, trained on cross-entropy."""
+"""Models as functions of one flat vector of weights."""
 
-import math
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
 
-from fl_core.arrays import FloatArray, IntArray
+from fl_core.arrays import FloatArray
 from fl_core.checks import check_between, check_count
-from fl_core.tasks.data import Dataset, Features
+from fl_core.tasks.data import Dataset, Features, Labels
+from fl_core.tasks.layers import Layers
+from fl_core.tasks.losses import cross_entropy, cross_entropy_slope, squared_error, squared_error_slope
 
 
 class Model(Protocol):
-    """What the loop needs of a model. The weights are the loop's, so a model can be used again."""
+    """What the loop needs of a model. The weights are the loop's, so a model can be used again.
+
+    A label is a class's index, a row of class probabilities, or the target of a regression.
+
+    A model may also have an attribute ``statistics``: the number of entries, at the end of its weights, that
+    it measures and doesn't learn. There, `gradient` gives the amount by which the batch lowers them.
+    """
 
     def initial(self, data: Dataset, rng: np.random.Generator) -> FloatArray:
         """The weights that a run starts from."""
@@ -21,52 +29,78 @@ class Model(Protocol):
         """A step that suits plain gradient descent on this data."""
 
     def scores(self, weights: FloatArray, features: Features) -> Features:
-        """Each sample's logits, one column a class."""
+        """Each sample's logits, one column a class. For a regression, one column a target."""
 
-    def loss(self, weights: FloatArray, features: Features, labels: IntArray) -> float:
-        """The training objective: the mean cross-entropy plus any penalty."""
+    def loss(self, weights: FloatArray, features: Features, labels: Labels) -> float:
+        """The training objective: the mean loss plus any penalty."""
 
-    def gradient(self, weights: FloatArray, features: Features, labels: IntArray) -> FloatArray:
+    def gradient(self, weights: FloatArray, features: Features, labels: Labels) -> FloatArray:
         """The gradient of `loss`."""
 
 
-def cross_entropy(scores: Features, labels: IntArray) -> float:
-    shifted = np.subtract(scores, scores.max(axis=1, keepdims=True), dtype=np.float64)
-    return float(np.mean(np.log(np.exp(shifted).sum(axis=1)) - shifted[np.arange(len(labels)), labels]))
+@dataclass(frozen=True, kw_only=True)
+class DenseModel(ABC):
+    """Dense layers, trained on cross-entropy or, for a regression, on the mean squared error."""
 
+    standardize: bool | None = field(default=None, repr=False)
+    """Whether to train on standardized features. None does so if their scales are unequal."""
+    regression: bool = field(default=False, repr=False)
+    """Takes rows of labels for targets, not for class probabilities. A run sets it from its data."""
 
-def _score_gradient(scores: Features, labels: IntArray) -> Features:
-    slope: Features = np.exp(scores - scores.max(axis=1, keepdims=True))
-    slope /= slope.sum(axis=1, keepdims=True)
-    slope[np.arange(len(labels)), labels] -= 1
-    return slope / len(labels)
+    @property
+    @abstractmethod
+    def hidden_sizes(self) -> tuple[int, ...]: ...
 
+    def layers(self, data: Dataset) -> Layers:
+        return Layers((data.features[0].size, *self.hidden_sizes, data.outputs))
 
-def _layer(weights: FloatArray, inputs: Features) -> Features:
-    """An affine layer, stored as one row of weights per input and then a row of biases."""
-    flat = inputs.reshape(len(inputs), -1)
-    # Matching the inputs' type spares a float64 copy of a large float32 data set.
-    matrix = weights.reshape(flat.shape[1] + 1, -1).astype(flat.dtype, copy=False)
-    outputs: Features = flat @ matrix[:-1] + matrix[-1]
-    return outputs
+    def initial(self, data: Dataset, rng: np.random.Generator) -> FloatArray:
+        layers = self.layers(data)
+        lower = Layers(layers.sizes[:-1]).initial(rng)
+        # A last layer that starts at zero gives the same first loss whatever the scale of the features.
+        return np.concatenate([lower, np.zeros(layers.size - len(lower))])
 
+    def scores(self, weights: FloatArray, features: Features) -> Features:
+        return self._layers_of(weights, features).forward(weights, features)[-1]
 
-def _layer_gradient(inputs: Features, slope: Features) -> Features:
-    return np.concatenate([(inputs.reshape(len(inputs), -1).T @ slope).ravel(), slope.sum(axis=0)])
+    def loss(self, weights: FloatArray, features: Features, labels: Labels) -> float:
+        loss = squared_error if self._are_targets(labels) else cross_entropy
+        return loss(self.scores(weights, features), labels)
+
+    def gradient(self, weights: FloatArray, features: Features, labels: Labels) -> FloatArray:
+        layers = self._layers_of(weights, features)
+        values = layers.forward(weights, features)
+        slope = squared_error_slope if self._are_targets(labels) else cross_entropy_slope
+        return layers.backward(weights, values, slope(values[-1], labels), to_inputs=False)[0]
+
+    def _are_targets(self, labels: Labels) -> bool:
+        return self.regression or (labels.ndim == 1 and labels.dtype.kind == "f")
+
+    def _layers_of(self, weights: FloatArray, features: Features) -> Layers:
+        lower = Layers((features[0].size, *self.hidden_sizes))
+        outputs, spare = divmod(len(weights) - lower.size, lower.sizes[-1] + 1)
+        if spare or outputs < 1:
+            raise ValueError(f"{len(weights)} weights don't fit {self} on {lower.sizes[0]} features")
+        return Layers((*lower.sizes, outputs))
 
 
 def _step_for(data: Dataset) -> float:
-    """At zero weights the softmax loss curves by at most the samples' mean square over the classes.
+    """One over the most that the loss of a single layer curves.
 
-    It curves more once a few classes compete for a sample, so classes past ten don't count.
+    At zero weights the softmax loss curves by at most the samples' mean square over the classes. It curves
+    more once a few classes compete for a sample, so classes past ten don't count.
     """
-    mean_square = float(np.vdot(data.features, data.features)) / len(data.features)
-    return min(len(data.classes), 10) / (mean_square + 1)
+    features = data.features if data.features.dtype.kind == "f" else data.features.astype(np.float64)
+    mean_square = float(np.vdot(features, features)) / len(features)
+    return (data.outputs / 2 if data.task == "regression" else min(data.outputs, 10)) / (mean_square + 1)
 
 
 @dataclass(frozen=True)
-class Logistic:
-    """Softmax regression, with the penalty ``l2 / 2`` times the squared weights. It starts at zero."""
+class Logistic(DenseModel):
+    """One layer, with the penalty ``l2 / 2`` times the squared weights. It starts at zero.
+
+    This is softmax regression on classes, and ridge regression on targets.
+    """
 
     l2: float = 1e-3
 
@@ -74,56 +108,37 @@ class Logistic:
         if self.l2 != 0:
             check_between("l2", self.l2)
 
-    def initial(self, data: Dataset, rng: np.random.Generator) -> FloatArray:
-        return np.zeros((data.features[0].size + 1) * len(data.classes))
+    @property
+    def hidden_sizes(self) -> tuple[int, ...]:
+        return ()
 
     def learning_rate(self, data: Dataset) -> float:
         return 1 / (1 / _step_for(data) + self.l2)
 
-    def scores(self, weights: FloatArray, features: Features) -> Features:
-        return _layer(weights, features)
+    def loss(self, weights: FloatArray, features: Features, labels: Labels) -> float:
+        return super().loss(weights, features, labels) + self.l2 / 2 * float(weights @ weights)
 
-    def loss(self, weights: FloatArray, features: Features, labels: IntArray) -> float:
-        return cross_entropy(self.scores(weights, features), labels) + self.l2 / 2 * float(weights @ weights)
-
-    def gradient(self, weights: FloatArray, features: Features, labels: IntArray) -> FloatArray:
-        slope = _score_gradient(self.scores(weights, features), labels)
-        return self.l2 * weights + _layer_gradient(features, slope)
+    def gradient(self, weights: FloatArray, features: Features, labels: Labels) -> FloatArray:
+        return self.l2 * weights + super().gradient(weights, features, labels)
 
 
 @dataclass(frozen=True)
-class MLP:
-    """One layer of `hidden` ReLU units under a softmax."""
+class MLP(DenseModel):
+    """Layers of ReLU units under a last, linear one. `hidden` is one layer's size, or a size per layer."""
 
-    hidden: int = 32
+    hidden: int | tuple[int, ...] = 32
 
     def __post_init__(self) -> None:
-        check_count("hidden", self.hidden)
+        if isinstance(self.hidden, list):
+            object.__setattr__(self, "hidden", tuple(self.hidden))
+        for size in self.hidden_sizes or [self.hidden]:
+            check_count("hidden", size)
 
-    def initial(self, data: Dataset, rng: np.random.Generator) -> FloatArray:
-        inputs = data.features[0].size + 1
-        lower = rng.normal(0, math.sqrt(2 / inputs), inputs * self.hidden)
-        # A softmax that starts at zero gives the same first loss whatever the scale of the features.
-        return np.concatenate([lower, np.zeros((self.hidden + 1) * len(data.classes))])
+    @property
+    def hidden_sizes(self) -> tuple[int, ...]:
+        return self.hidden if isinstance(self.hidden, tuple) else (self.hidden,)
 
     def learning_rate(self, data: Dataset) -> float:
-        return min(_step_for(data), 1.0) / 2
-
-    def _forward(self, weights: FloatArray, features: Features) -> tuple[Features, FloatArray]:
-        """The hidden units' values, and the weights of the layer above them."""
-        lower, upper = np.split(weights, [(features[0].size + 1) * self.hidden])
-        return np.maximum(_layer(lower, features), 0), upper
-
-    def scores(self, weights: FloatArray, features: Features) -> Features:
-        units, upper = self._forward(weights, features)
-        return _layer(upper, units)
-
-    def loss(self, weights: FloatArray, features: Features, labels: IntArray) -> float:
-        return cross_entropy(self.scores(weights, features), labels)
-
-    def gradient(self, weights: FloatArray, features: Features, labels: IntArray) -> FloatArray:
-        units, upper = self._forward(weights, features)
-        slope = _score_gradient(_layer(upper, units), labels)
-        unit_slope = (slope @ upper.reshape(self.hidden + 1, -1)[:-1].T) * (units > 0)
-        layers = _layer_gradient(features, unit_slope), _layer_gradient(units, slope)
-        return np.concatenate(layers, dtype=np.float64)
+        # Unlike cross-entropy's, the squared error's slope has no limit, and the hidden units add to it.
+        widest = 2 / max(self.hidden_sizes) if data.task == "regression" else 1.0
+        return min(_step_for(data), widest) / 2

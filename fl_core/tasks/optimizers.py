@@ -1,14 +1,14 @@
-"""What a user does with its shard between two uploads."""
+"""The built-in local steps."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 
-from fl_core.arrays import FloatArray, IntArray
+from fl_core.arrays import FloatArray
 from fl_core.checks import check_between, check_count
 from fl_core.codecs.emq import exponent
-from fl_core.tasks.data import Features
+from fl_core.tasks.local import User
 from fl_core.tasks.models import Model
 
 _EPSILON = 1e-8
@@ -26,6 +26,11 @@ class Optimizer(ABC):
     """Samples in a step; None for the whole shard."""
     max_steps: int | None = None
     """If given, the steps adapt as in Mahmoudi (2025), eq. 5.78, from `steps` (at least 2) up to this."""
+    _: KW_ONLY
+    momentum: float = 0.0
+    """Each step adds this share of the step before it, as in PyTorch."""
+    proximal: float = 0.0
+    """FedProx's μ (Li et al. 2020): the loss gains μ / 2 times the square of the round's change."""
 
     def __post_init__(self) -> None:
         check_count("steps", self.steps)
@@ -35,6 +40,32 @@ class Optimizer(ABC):
             check_count("batch", self.batch)
         if self.max_steps is not None:
             check_count("max_steps", self.max_steps, least=max(2, self.steps))
+        if self.momentum != 0:
+            check_between("momentum", self.momentum, 0, 1)
+        if self.proximal != 0:
+            check_between("proximal", self.proximal)
+
+    def update(self, user: User, weights: FloatArray) -> FloatArray:
+        cap, least = self.max_steps, self.steps
+        last_steps, last_exponent = user.memory.get("adaptive_steps", (0, np.inf))
+        if cap is not None:
+            least = max(2, least, int(last_steps))
+        change, squares, step = (np.zeros(len(weights)) for _ in range(3))
+        for taken in range(1, (cap or least) + 1):
+            gradient = user.gradient(weights + change, self.batch)
+            if self.proximal:
+                gradient = gradient + self.proximal * change
+            fresh = user.learning_rate * self.direction(gradient, squares)
+            step = fresh + self.momentum * step if self.momentum else fresh
+            change -= step
+            if cap is not None and taken >= least:
+                peak = float(np.abs(step).max())
+                if not np.isfinite(peak):
+                    break
+                if exponent(peak) <= last_exponent or taken == cap:
+                    user.memory["adaptive_steps"] = np.array([taken, exponent(peak)])
+                    break
+        return change
 
     @abstractmethod
     def direction(self, gradient: FloatArray, squares: FloatArray) -> FloatArray:
@@ -87,47 +118,9 @@ class AdaDelta(Optimizer):
         return gradient / np.sqrt(squares + _EPSILON)
 
 
-def default_optimizer(model: Model, *, innovation: bool) -> type[Optimizer]:
+def default_optimizer(model: Model, *, innovation: bool = False) -> type[Optimizer]:
     """The optimizer of a run that names none."""
     if innovation:
         return GradientDescent
-    # A few entries dwarf the rest of a deep model's SGD step, and EMQ would round the rest to zero.
+    # No one step suits every deep model, and AdaGrad's doesn't depend on the gradient's scale.
     return AdaGrad if getattr(model, "deep", False) else SGD
-
-
-@dataclass(eq=False)
-class User:
-    """One user during a run: its shard, and what adaptive steps remember of the last round."""
-
-    features: Features
-    labels: IntArray
-    model: Model
-    optimizer: Optimizer
-    learning_rate: float
-    rng: np.random.Generator
-    steps: int = 0
-    step_exponent: float = np.inf
-
-    @property
-    def batch(self) -> int:
-        return min(self.optimizer.batch or len(self.labels), len(self.labels))
-
-    def update(self, weights: FloatArray) -> FloatArray:
-        """Train from these weights, and return the change."""
-        cap = self.optimizer.max_steps
-        least = self.optimizer.steps if cap is None else max(2, self.optimizer.steps, self.steps)
-        change, squares = np.zeros(len(weights)), np.zeros(len(weights))
-        for self.steps in range(1, (cap or least) + 1):
-            whole = self.batch == len(self.labels)
-            rows = slice(None) if whole else self.rng.choice(len(self.labels), self.batch, replace=False)
-            gradient = self.model.gradient(weights + change, self.features[rows], self.labels[rows])
-            step = self.learning_rate * self.optimizer.direction(gradient, squares)
-            change -= step
-            if cap is not None and self.steps >= least:
-                peak = float(np.abs(step).max())
-                if not np.isfinite(peak):
-                    break
-                if exponent(peak) <= self.step_exponent or self.steps == cap:
-                    self.step_exponent = exponent(peak)
-                    break
-        return change

@@ -4,7 +4,7 @@ from scipy.optimize import approx_fprime
 from sklearn.linear_model import LogisticRegression
 
 import fl_core as fl
-from fl_core.tasks.optimizers import User
+from fl_core.tasks.local import User
 
 
 @pytest.mark.parametrize("model", [fl.Logistic(0.1), fl.MLP(3)], ids=repr)

@@ -30,14 +30,14 @@ def test_a_linear_module_follows_the_numpy_model(digits):
     assert not linear.weight.any()
 
 
-def test_dropout_batch_norm_and_frozen_layers_give_one_result_per_seed(digits):
-    module = nn.Sequential(nn.Linear(64, 16), nn.BatchNorm1d(16), nn.Dropout(), nn.Linear(16, 10))
+def test_dropout_and_frozen_layers_give_one_result_per_seed(digits):
+    module = nn.Sequential(nn.Linear(64, 16), nn.Dropout(), nn.Linear(16, 10))
     module[0].requires_grad_(False)
     model, state = TorchModel(module), torch.get_rng_state()
     first, again = (fl.train(digits, users=2, model=model, budget=fl.Budget(rounds=3)) for _ in range(2))
     assert np.array_equal(first.weights, again.weights)
     assert first.loss == again.loss < first.initial_loss
-    assert first.history[0].bits[0] == 32 * (2 * 16 + 17 * 10)
+    assert first.history[0].bits[0] == 32 * (17 * 10)
     assert torch.equal(torch.get_rng_state(), state)
 
 

@@ -4,11 +4,11 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from fl_core.arrays import BoolArray, FloatArray
 from fl_core.codecs.base import Codec, Reader, Vector, wrong_length
+from fl_core.codecs.compiled import kernel
 from fl_core.codecs.packing import bytes_for, read_flags, write_flags
 
 # The prefix code, by digit: 0 is 0, 1 is 10, and 2 to 9 are 11 followed by three bits.
@@ -24,7 +24,7 @@ def exponent(peak: float) -> int:
     return max(-128, math.floor(math.log10(peak))) if peak else -128
 
 
-@njit(cache=True, error_model="numpy")  # type: ignore[untyped-decorator]
+@kernel
 def _write_digits(vector: Vector, unit: float, out: NDArray[np.uint8]) -> int:
     # Digits are as good as random, so both loops use tables and shifts where a branch would mispredict.
     pending = held = at = 0
@@ -39,7 +39,7 @@ def _write_digits(vector: Vector, unit: float, out: NDArray[np.uint8]) -> int:
     return 8 * at + held
 
 
-@njit(cache=True)  # type: ignore[untyped-decorator]
+@kernel
 def _read_digits(data: NDArray[np.uint8], negative: BoolArray, unit: float, out: FloatArray) -> int:
     pending = held = at = 0
     for entry in range(len(out)):

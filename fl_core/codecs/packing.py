@@ -1,18 +1,18 @@
 """Fields of whole bytes: fixed-width integers, flags and Rice-coded positions. High bits come first."""
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from fl_core.arrays import BoolArray, IntArray
 from fl_core.codecs.base import Reader, wrong_length
+from fl_core.codecs.compiled import kernel
 
 
 def bytes_for(bits: int) -> int:
     return (bits + 7) // 8
 
 
-@njit(cache=True)  # type: ignore[untyped-decorator]
+@kernel
 def _pack(values: IntArray, width: int, out: NDArray[np.uint8]) -> None:
     pending = held = at = 0
     for value in values:
@@ -26,7 +26,7 @@ def _pack(values: IntArray, width: int, out: NDArray[np.uint8]) -> None:
         out[at] = pending << (8 - held) & 255
 
 
-@njit(cache=True)  # type: ignore[untyped-decorator]
+@kernel
 def _unpack(data: NDArray[np.uint8], width: int, out: IntArray) -> None:
     pending = held = at = 0
     for entry in range(len(out)):

@@ -10,6 +10,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import fl_core as fl
+from fl_core.codecs import Fitted
 from powerctl.tables import track, write_csv
 
 CODECS = {
@@ -19,6 +20,8 @@ CODECS = {
     "top-q": fl.TopQ(0.01),
     "mixed": fl.MixedResolution(10, 0.2),
     "emq": fl.EMQ(),
+    "fitted": Fitted(0.1),
+    "fitted, 2 bits": Fitted(2),
 }
 
 

@@ -8,8 +8,10 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from fl_core import EMQ, Aquila, Float32, MixedResolution, TopQ, Uniform
+from fl_core.codecs import Fitted
 
 CODECS = [Float32(), Uniform(1), Uniform(4), Uniform(32), Aquila(), TopQ(0.3), MixedResolution(4, 0.2), EMQ()]
+CODECS += [Fitted(0.1), Fitted(8)]
 every_codec = pytest.mark.parametrize("codec", CODECS, ids=repr)
 
 
@@ -201,6 +203,12 @@ def test_a_corrupt_message_is_refused_or_decodes_to_finite_values(codec):
         (Uniform, [2.5], "bits"),
         (TopQ, [0], "fraction"),
         (TopQ, [math.nan], "fraction"),
+        (Fitted, [0], "bits per entry"),
+        (Fitted, [math.nan], "bits per entry"),
+        (Fitted, [8.5], "at most 8"),
+        (Fitted, ["0.1"], "bits per entry"),
+        (Fitted().within, [63], "allowance"),
+        (Fitted().within, [100.5], "allowance"),
         (MixedResolution, [1, 0.2], "bits"),
         (MixedResolution, [4, 1.5], "threshold"),
     ],

@@ -41,6 +41,8 @@ _DEAD_ZONE = 0.7
 _TIE_BREAK = 1e-3
 # The search ends once this share of the allowance is used.
 _FULL = 0.998
+# About this many entries give the search its first guess.
+_SAMPLE = 4096
 
 
 @kernel
@@ -172,37 +174,46 @@ def _sums(vector: Vector, kept: IntArray, step: float) -> tuple[IntArray, IntArr
 
 
 @kernel
-def _search(vector: Vector, peak: float, allowance: int) -> tuple[IntArray, float]:
-    """The kept positions and the step of the finest grid found to fit, by bisection on the step."""
-    squares = 0.0
-    for value in vector:
+def _first_step(vector: Vector, peak: float, allowance: int) -> float:
+    """A little too fine for Gaussian entries, so that as a rule no later trial reads the whole vector."""
+    sample, squares = vector[:: len(vector) // _SAMPLE | 1], 0.0
+    for value in sample:
         squares += np.float64(value) ** 2
-    finest = math.sqrt(squares * len(vector)) / 2.0 ** (_SUM_BITS - 1)
-    # `coarse` fits, and `fine` doesn't once it is above 0. Only what `fine` keeps can be kept at all.
-    coarse, fine, coarse_marks, fine_marks = 1.01 * peak / _DEAD_ZONE, 0.0, 0, -1
+    mean_square = max(squares / len(sample), peak**2 / len(vector))
+    return math.sqrt(mean_square * max(1.0, 4.7 * math.log(len(vector) / allowance)))
+
+
+@kernel
+def _search(vector: Vector, peak: float, allowance: int) -> tuple[IntArray, float]:
+    """The kept positions and the step of the finest grid found to fit."""
+    finest = peak * len(vector) / 2.0 ** (_SUM_BITS - 1)
+    # The step `coarse` fits. `fine` doesn't, once it is above 0, and only what it keeps can be kept at all.
+    coarse, coarse_length, coarse_marks = 1.01 * peak / _DEAD_ZONE, 1, 0
+    fine, fine_length, fine_marks = 0.0, 0, -1
     best = candidates = np.empty(0, dtype=np.int64)
-    nowhere = np.empty(0, dtype=np.uint8)
-    # A typical entry's size: usually too fine, and then no later trial reads the whole vector.
-    step = 1.5 * math.sqrt(squares / len(vector))
+    nowhere, aim = np.empty(0, dtype=np.uint8), allowance * (1 + _FULL) / 2
+    step = max(finest, _first_step(vector, peak, allowance))
     while True:
         kept = _kept(vector, candidates, step) if fine else _kept(vector, None, step)
         dropped, levels = _sums(vector, kept, step)
         length, marks = _put_grid(nowhere, dropped, levels, 1.0, 0) + len(kept), len(kept) + levels[-1]
         if length <= allowance:
-            coarse, coarse_marks, best = step, marks, kept
+            coarse, coarse_length, coarse_marks, best = step, length, marks, kept
             if length >= _FULL * allowance or step <= finest:
                 break
         else:
-            fine, fine_marks, candidates = step, marks, kept
+            fine, fine_length, fine_marks, candidates = step, length, marks, kept
         # No grid lies between two that differ by one level of one entry, or by rounding alone.
         if fine_marks == coarse_marks + 1 or coarse <= fine * (1 + 1e-14):
             break
         if fine:
-            step = math.sqrt(coarse * fine)
+            # Interpolate in logarithms, away from the ends so that the bracket always shrinks.
+            share = math.log(fine_length / aim) / math.log(fine_length / coarse_length)
+            step = fine * (coarse / fine) ** min(max(share, 0.1), 0.9)
         else:
             # Halving the step costs about a bit for each entry that is or will be kept.
             halvings = (allowance - length) / (4 * len(kept) + 1)
-            step = max(finest, step / 2.0 ** min(max(halvings, 1.0), 4.0))
+            step = max(finest, step / 2.0 ** min(max(halvings, 0.5), 4.0))
     # Entries that rise just as the dead zone does all enter at once.
     return best if len(best) else np.full(1, np.abs(vector).argmax()), coarse
 

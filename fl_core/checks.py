@@ -4,10 +4,19 @@ import math
 from numbers import Integral, Real
 
 
-def check_count(name: str, value: object, least: int = 1, most: float = math.inf) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
-        span = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
-        raise ValueError(f"{name} must be a whole number {span}, not {value!r}")
+def check_count(name: str, value: object, least: int = 1, most: float = math.inf) -> int:
+    """The value as an int. 4 and 4.0 are whole numbers; True and "4" are not."""
+    if isinstance(value, Real) and not isinstance(value, bool):
+        whole = isinstance(value, Integral) or float(value).is_integer()
+        if whole and least <= (count := math.floor(value)) <= most:
+            return int(count)
+    span = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
+    raise ValueError(f"{name} must be a whole number {span}, not {value!r}")
+
+
+def store_count(owner: object, name: str, least: int = 1, most: float = math.inf) -> None:
+    """Check a field of a frozen dataclass, and store it as an int."""
+    object.__setattr__(owner, name, check_count(name, getattr(owner, name), least, most))
 
 
 def check_between(name: str, value: object, low: float = 0.0, high: float = math.inf) -> None:
@@ -15,3 +24,13 @@ def check_between(name: str, value: object, low: float = 0.0, high: float = math
     if not isinstance(value, Real) or not low < float(value) < high:
         span = f"finite and above {low:g}" if high == math.inf else f"above {low:g} and below {high:g}"
         raise ValueError(f"{name} must be {span}, not {value!r}")
+
+
+def check_part(name: str, value: object, example: str, *methods: str) -> None:
+    """Refuse an argument that has none of the methods by which the loop would use it."""
+    if isinstance(value, type):
+        raise ValueError(f"{name} is the class {value.__name__} itself. Call it: {value.__name__}(...)")
+    # A string has an `encode` of its own.
+    if value is not None and (isinstance(value, str) or not any(hasattr(value, one) for one in methods)):
+        shown = repr(value) if isinstance(value, str | Real) else f"of type {type(value).__name__}"
+        raise ValueError(f"{name} is {shown}, but must be such as {example}")

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from powerctl.result import Status
 from powerctl.tables import printable
@@ -34,7 +34,8 @@ _HISTORY_X = {
     "latency": "Time spent (s)",
     "bits": "Data sent (bits)",
 }
-_HISTORY_Y = {"loss": "Training loss (nats)", "accuracy": "Test accuracy (fraction)"}
+_HISTORY_Y = {"loss": "Training loss", "accuracy": "Test accuracy"}
+_Curve = tuple[NDArray[np.float64], NDArray[np.float64]]
 
 
 def frontier(
@@ -134,22 +135,52 @@ def backend_comparison(comparison: Comparison, *, ax: Axes | None = None) -> Axe
 
 
 def training_history(
-    runs: Mapping[str, Run] | Run, *, x: str = "round", y: str = "loss", ax: Axes | None = None
+    runs: Mapping[str, Run | Sequence[Run]] | Run | Sequence[Run],
+    *,
+    x: str = "round",
+    y: str = "loss",
+    ax: Axes | None = None,
 ) -> Axes:
-    """Draw ``y`` (loss or accuracy) against ``x`` (round, or the energy, latency or bits spent so far)."""
+    """Draw ``y`` (loss or accuracy) against ``x`` (round, or the energy, latency or bits spent so far).
+
+    A list of runs, such as one per seed, is drawn as their mean in a band of one standard deviation.
+    """
     for name, value, allowed in (("x", x, _HISTORY_X), ("y", y, _HISTORY_Y)):
         if value not in allowed:
             raise ValueError(f"{name} must be one of {', '.join(allowed)}, not {value!r}")
     ax = _axes(ax)
-    for label, run in (runs if isinstance(runs, Mapping) else {"": runs}).items():
-        spent = np.cumsum([1 if x == "round" else np.sum(getattr(past, x)) for past in run.history])
+    for label, given in (runs if isinstance(runs, Mapping) else {"": runs}).items():
+        curves = [_curve(run, x, y) for run in (given if isinstance(given, Sequence) else [given])]
+        if not curves:
+            raise ValueError("a list of runs is empty")
+        spent, values = _aligned(curves) if len(curves) > 1 else (curves[0][0], curves[0][1][None])
+        mean = values.mean(axis=0)
         # A line through one point would be invisible.
-        marker = "o" if run.rounds == 1 else ""
-        ax.plot(spent, [getattr(past, y) for past in run.history], marker=marker, label=_plain(label))
+        (line,) = ax.plot(spent, mean, marker="o" if len(spent) == 1 else "", label=_plain(label))
+        if len(curves) > 1:
+            spread = values.std(axis=0, ddof=1)
+            ax.fill_between(spent, mean - spread, mean + spread, color=line.get_color(), alpha=0.2, lw=0)
     ax.set(xlabel=_HISTORY_X[x], ylabel=_HISTORY_Y[y])
     if isinstance(runs, Mapping):
         ax.legend()
     return ax
+
+
+def _curve(run: Run, x: str, y: str) -> _Curve:
+    """What was spent by, and what was measured in, each round that was evaluated."""
+    spent = np.cumsum([1 if x == "round" else np.sum(getattr(past, x)) for past in run.history], dtype=float)
+    values = np.array([getattr(past, y) for past in run.history], dtype=float)
+    return spent[np.isfinite(values)], values[np.isfinite(values)]
+
+
+def _aligned(curves: list[_Curve]) -> _Curve:
+    """Every curve at the same points, over the stretch that all of them cover."""
+    points = np.unique(np.concatenate([spent for spent, _ in curves]))
+    for spent, _ in curves:
+        points = points[(points >= spent.min(initial=np.inf)) & (points <= spent.max(initial=-np.inf))]
+    if not len(points):
+        raise ValueError("the runs of a list share no stretch of x, so they have no mean. Draw them apart")
+    return points, np.array([np.interp(points, spent, values) for spent, values in curves])
 
 
 def _axes(ax: Axes | None) -> Axes:

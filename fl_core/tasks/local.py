@@ -1,7 +1,7 @@
 """A user, and the protocol for what it does with its shard between two uploads."""
 
 from dataclasses import dataclass, field
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, ClassVar, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +22,8 @@ class LocalStep(Protocol):
 @dataclass(eq=False)
 class User:
     """One user during a run. `rng` and `memory` are all that lasts from one round to the next."""
+
+    saved: ClassVar = ("rng", "memory")
 
     features: Features = field(repr=False)
     labels: Labels = field(repr=False)

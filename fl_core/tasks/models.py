@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from fl_core.arrays import FloatArray
-from fl_core.checks import check_between, check_count
+from fl_core.checks import check_between, check_count, store_count
 from fl_core.tasks.data import Dataset, Features, Labels
 from fl_core.tasks.layers import Layers
 from fl_core.tasks.losses import cross_entropy, cross_entropy_slope, squared_error, squared_error_slope
@@ -129,10 +129,10 @@ class MLP(DenseModel):
     hidden: int | tuple[int, ...] = 32
 
     def __post_init__(self) -> None:
-        if isinstance(self.hidden, list):
-            object.__setattr__(self, "hidden", tuple(self.hidden))
-        for size in self.hidden_sizes or [self.hidden]:
-            check_count("hidden", size)
+        if isinstance(self.hidden, tuple | list) and self.hidden:
+            object.__setattr__(self, "hidden", tuple(check_count("hidden", size) for size in self.hidden))
+        else:
+            store_count(self, "hidden")
 
     @property
     def hidden_sizes(self) -> tuple[int, ...]:

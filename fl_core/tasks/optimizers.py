@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 import numpy as np
 
 from fl_core.arrays import FloatArray
-from fl_core.checks import check_between, check_count
+from fl_core.checks import check_between, store_count
 from fl_core.codecs.emq import exponent
 from fl_core.tasks.local import User
 from fl_core.tasks.models import Model
@@ -33,13 +33,13 @@ class Optimizer(ABC):
     """FedProx's μ (Li et al. 2020): the loss gains μ / 2 times the square of the round's change."""
 
     def __post_init__(self) -> None:
-        check_count("steps", self.steps)
+        store_count(self, "steps")
         if self.learning_rate is not None:
             check_between("learning_rate", self.learning_rate)
         if self.batch is not None:
-            check_count("batch", self.batch)
+            store_count(self, "batch")
         if self.max_steps is not None:
-            check_count("max_steps", self.max_steps, least=max(2, self.steps))
+            store_count(self, "max_steps", least=max(2, self.steps))
         if self.momentum != 0:
             check_between("momentum", self.momentum, 0, 1)
         if self.proximal != 0:

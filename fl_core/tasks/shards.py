@@ -36,7 +36,7 @@ Split = Literal["iid", "sorted", "scarce"] | Dirichlet | Sequence[ArrayLike] | N
 def deal(labels: Labels, users: int | None, split: Split, rng: np.random.Generator) -> list[IntArray]:
     """Each user's sample indices. Every user gets at least one sample."""
     if users is not None:
-        check_count("users", users)
+        users = check_count("users", users)
     if not isinstance(split, str | Dirichlet):
         shards = _given(split, len(labels))
         if users not in (None, len(shards)):

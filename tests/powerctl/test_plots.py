@@ -1,4 +1,5 @@
 import io
+from types import SimpleNamespace
 
 import matplotlib as mpl
 import numpy as np
@@ -62,6 +63,19 @@ def test_backends_are_ranked_by_time_with_their_verdicts(ax):
 def test_a_history_ends_at_the_runs_totals(ax, run, x):
     (line,) = plots.training_history(run, x=x, y="accuracy", ax=ax).lines
     assert line.get_xydata()[-1] == pytest.approx([getattr(run, x.replace("round", "rounds")), run.accuracy])
+
+
+def test_several_runs_are_a_mean_in_a_band_as_far_as_all_go(ax):
+    def run_of(energy, *losses):
+        return SimpleNamespace(history=[SimpleNamespace(energy=energy, loss=loss) for loss in losses])
+
+    # The first was not evaluated in its third round.
+    runs = [run_of(1, 9, 8, np.nan, 6, 5), run_of(2, 6, 2)]
+    (line,) = plots.training_history({"two": runs}, x="energy", ax=ax).lines
+    assert line.get_xydata().tolist() == [[2, 7], [4, 4]]
+    (band,) = ax.collections
+    edges = band.get_paths()[0].vertices
+    assert np.unique(edges[edges[:, 0] == 4, 1]) == pytest.approx([4 - 8**0.5, 4 + 8**0.5])
 
 
 @pytest.mark.parametrize("label", [r"$\nosuchsymbol$", "_from $5 to $6", r"a\$b"])

@@ -1,0 +1,79 @@
+import numpy as np
+import pytest
+
+from fl_core import Dataset, load_data
+
+CLEAN = "size,weight,label\n5.5,1250,fox\n4.25,980,fox\n-6.5,2210,badger\n5.75,1900,badger\n5,1100,fox\n"
+RIGHT = Dataset.holding_out(
+    [[5.5, 1250], [4.25, 980], [-6.5, 2210], [5.75, 1900], [5, 1100]],
+    ["fox", "fox", "badger", "badger", "fox"],
+)
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(text, **options):
+        (tmp_path / "d.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
+        return load_data(tmp_path / "d.csv", **options)
+
+    return load
+
+
+def with_first_column(*cells):
+    return "".join(f"{cell},{line}\n" for cell, line in zip(cells, CLEAN.splitlines(), strict=True))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace(",", "\t").replace("label", " Label "),
+        CLEAN.replace(",", ";").replace(".", ","),
+        "Animals, by weight\n\n" + CLEAN.replace("\n", "\n,,\n"),
+        CLEAN.replace("\n", ",,\n").replace("fox", '"fox"'),
+        with_first_column("", 0, 1, 2, 3, 4),
+    ],
+)
+def test_a_table_as_people_save_it_gives_the_same_data(load, text):
+    data = load(text)
+    for name in ("features", "labels", "test_features", "test_labels", "classes"):
+        assert np.array_equal(getattr(data, name), getattr(RIGHT, name))
+
+
+def test_columns_are_named_as_target_user_or_no_feature(load):
+    text = with_first_column("Phone", *"aabba")
+    data = load(text, task="regression", label="WEIGHT", owner="phone", ignore=["label"])
+    assert np.array_equal(np.column_stack([data.features, data.labels]), RIGHT.features)
+    assert np.array_equal(data.owners == "a", RIGHT.labels)
+
+
+def test_one_number_is_one_class_however_it_is_written(load):
+    assert load("x,y\n5,1\n3,1.0\n8,0\n2,0.0\n1,1\n").classes.tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (CLEAN.replace("label", "kind"), "--label-column"),
+        (CLEAN.replace("size", "y"), "2 columns are named"),
+        (CLEAN.replace("980", ""), "line 3 has no value for the column 'weight'"),
+        (CLEAN.replace("980", "n/a"), "line 3 has 'n/a' for the column 'weight'.*Correct the cell"),
+        (CLEAN.replace("1250", '"1,250"'), "decimals or thousands"),
+        (CLEAN.replace("1250", "1,250"), "line 2 has 4 cells"),
+        (CLEAN.replace("980,fox", "980,Fox"), "both 'Fox' and 'fox'"),
+        (CLEAN.replace("fox", "1").replace("1900,badger", "1900,0"), "'badger' stands among numbers"),
+        (with_first_column("town", *"abcde"), "'town'.*--ignore-column"),
+        (with_first_column("id", 1, 2, 3, 4, 5), "'id' counts the rows"),
+        (CLEAN.encode("utf-16"), "not UTF-8"),
+        ("size,label\n", "no rows"),
+    ],
+)
+def test_an_unclear_table_is_refused_with_the_cause(load, text, cause):
+    with pytest.raises(ValueError, match=cause):
+        load(text)
+
+
+def test_only_a_table_has_columns():
+    with pytest.raises(ValueError, match=r"only a \.csv table"):
+        load_data("digits", label="y")

@@ -1,101 +1,121 @@
-"""Reading gains from NumPy and MATLAB files. Shapes are checked before any values are loaded."""
+"""Opening NumPy and MATLAB files. Shapes are known before any values are loaded."""
 
 from __future__ import annotations
 
+import warnings
 import zipfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from powerctl.files.units import check_shape
-
-TEXTBOOK_GAINS = "gainOverNoisedB"
-TEXTBOOK_PILOTS = "pilotIndex"
-_MATLAB_NUMBERS = ("double", "single", "int", "uint")
+_MATLAB_NUMBERS = ("double", "single", "int", "uint", "logical")
 
 Shapes = dict[str, tuple[int, ...]]
 
 
+@dataclass(frozen=True)
+class Variables:
+    """The numeric arrays of a .mat or .npz file."""
+
+    shapes: Shapes
+    load: Callable[[str], NDArray[Any]]
+
+    def __str__(self) -> str:
+        return ", ".join(
+            f"{name} ({' × '.join(map(str, shape)) or 'scalar'})" for name, shape in self.shapes.items()
+        )
+
+
 @contextmanager
-def _reading(path: Path, kinds: str) -> Iterator[None]:
+def _reading(path: Path) -> Iterator[None]:
     try:
-        yield
+        with warnings.catch_warnings(action="ignore"):
+            yield
     # On a damaged file, these readers raise nearly every kind of exception.
     except Exception as error:
-        raise ValueError(f"this is damaged, or is not a {path.suffix} file of {kinds}") from error
+        kinds = "plain numbers (pickled objects are never loaded)"
+        if path.suffix.lower() == ".mat":
+            kinds = "version 7.3 or earlier (in Octave, save with -v7)"
+        raise ValueError(
+            f"this is damaged, or is not a {path.suffix} file of {kinds}. Copy or save it again"
+        ) from error
 
 
-def read_npy(path: Path) -> NDArray[Any]:
-    with _reading(path, "plain numbers (pickled objects are never loaded)"):
+def open_npy(path: Path) -> NDArray[Any]:
+    """The array, mapped and not yet read."""
+    with _reading(path):
         mapped = np.lib.format.open_memmap(path, mode="r")
-    check_shape(mapped.shape)
-    return np.array(mapped)
+        if mapped.offset + mapped.nbytes != path.stat().st_size:
+            raise ValueError("the header describes only a part of the file")
+    return mapped
 
 
-def read_variables(path: Path, variable: str | None) -> tuple[str, NDArray[Any], NDArray[Any] | None]:
-    """The name and the values of the gains in a .mat or .npz file, and its 1-based pilots if any."""
+def open_variables(path: Path) -> Variables:
     matlab = path.suffix.lower() == ".mat"
-    kinds = "version 7.3 or earlier (in Octave, save with -v7)" if matlab else "plain numbers"
-    with _reading(path, kinds):
-        shapes, load = _open_mat(path) if matlab else _open_npz(path)
-    name = _choose(shapes, variable)
-    check_shape(shapes[name], name)
-    with _reading(path, kinds):
-        return name, load(name), load(TEXTBOOK_PILOTS) if TEXTBOOK_PILOTS in shapes else None
+    with _reading(path):
+        shapes = _list_mat(path) if matlab else _list_npz(path)
+    if not shapes:
+        raise ValueError(
+            "it holds no plain numeric array: save the gains as a full matrix, not in a struct or a cell"
+        )
+
+    def load(name: str) -> NDArray[Any]:
+        with _reading(path):
+            # read_mat drops axes of length one, and with them the difference between one user and one AP.
+            return np.reshape((_load_mat if matlab else _load_npz)(path, name), shapes[name])
+
+    return Variables(shapes, load)
 
 
-def _open_mat(path: Path) -> tuple[Shapes, Callable[[str], NDArray[Any]]]:
-    # Imported here because it brings in SciPy and h5py.
-    from pymatreader import read_mat, whosmat
+def _list_mat(path: Path) -> Shapes:
+    # Imported here because they bring in SciPy and h5py.
+    from pymatreader import whosmat
+    from scipy.io import matlab
 
-    shapes = {name: shape for name, shape, kind in whosmat(path) if kind.startswith(_MATLAB_NUMBERS)}
-    # read_mat drops axes of length one, and with them the difference between one user and one AP.
-    return shapes, lambda name: np.reshape(read_mat(path, variable_names=[name])[name], shapes[name])
+    with path.open("rb") as file:
+        if matlab.matfile_version(file)[0] == 1:
+            listed = []
+            # A string, table or datetime has no shape. It fails SciPy's listing, so each is listed alone.
+            for _, alone in matlab.varmats_from_mat(file):
+                with suppress(TypeError):
+                    listed += matlab.whosmat(alone)
+        else:
+            listed = whosmat(path)
+    # MATLAB keeps the insides of such objects in __function_workspace__.
+    return {
+        name: shape for name, shape, kind in listed if kind.startswith(_MATLAB_NUMBERS) and name[0] != "_"
+    }
 
 
-def _open_npz(path: Path) -> tuple[Shapes, Callable[[str], NDArray[Any]]]:
+def _load_mat(path: Path, name: str) -> Any:
+    from pymatreader import read_mat
+
+    return read_mat(path, variable_names=[name])[name]
+
+
+def _list_npz(path: Path) -> Shapes:
     npy = np.lib.format
     shapes = {}
     with zipfile.ZipFile(path) as archive:
         for member in archive.namelist():
             with archive.open(member) as file:
                 first_version = npy.read_magic(file) == (1, 0)
-                shape, _, kind = (npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0)(
-                    file
-                )
-            if kind.kind in "iufc":
+                read_header = npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0
+                shape, _, kind = read_header(file)
+            if kind.kind in "biufc":
                 shapes[member.removesuffix(".npy")] = shape
-
-    def load(name: str) -> NDArray[Any]:
-        with np.load(path, allow_pickle=False) as arrays:
-            return np.asarray(arrays[name])
-
-    return shapes, load
+    return shapes
 
 
-def _choose(shapes: Shapes, variable: str | None) -> str:
-    held = ", ".join(f"{name} ({' × '.join(map(str, shape)) or 'scalar'})" for name, shape in shapes.items())
-    if not shapes:
-        raise ValueError(
-            "it holds no plain numeric array: save the gains as a full matrix, not in a struct or a cell"
-        )
-    if variable is not None:
-        if variable not in shapes:
-            raise ValueError(f"variable={variable!r} (--variable) names none of its numeric arrays: {held}")
-        return variable
-    if TEXTBOOK_GAINS in shapes:
-        return TEXTBOOK_GAINS
-    arrays = [name for name, shape in shapes.items() if name != TEXTBOOK_PILOTS]
-    # MATLAB stores scalars and vectors as matrices too, so those come last.
-    for axes in (2, 1, 0):
-        if found := [name for name in arrays if sum(length > 1 for length in shapes[name]) >= axes]:
-            break
-    if len(found) != 1:
-        raise ValueError(
-            f"say which array holds the gains with variable='NAME' (--variable NAME). It has {held}"
-        )
-    return found[0]
+def _load_npz(path: Path, name: str) -> Any:
+    with zipfile.ZipFile(path) as archive, archive.open(f"{name}.npy") as file:
+        array = np.lib.format.read_array(file, allow_pickle=False)
+        # The checksum is only compared at the member's end.
+        if file.read(1):
+            raise ValueError("the header describes only a part of the array")
+    return array

@@ -4,34 +4,24 @@ from __future__ import annotations
 
 import os
 import re
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
-from powerctl.files.array_files import TEXTBOOK_GAINS, TEXTBOOK_PILOTS, read_npy, read_variables
+from powerctl.files.array_files import open_npy, open_variables
+from powerctl.files.gain_table import GainTable
+from powerctl.files.strays import refuse_strays
 from powerctl.files.text_table import read_text
-from powerctl.files.units import Locate, by_index, check_decibels, gain_matrix
+from powerctl.files.units import Gains, Locate, by_index, check_decibels, check_shape, gain_matrix
+from powerctl.files.workspace import TEXTBOOK_GAINS, Axes, choose_gains, is_sweep, with_radio
+
+__all__ = ["GainTable", "naming", "read_gains"]
 
 _USER = re.compile(r"(user|ue|client|device)[\s_-]*\d+", re.IGNORECASE)
 _AP = re.compile(r"(ap|access point|bs|base station)[\s_-]*\d+", re.IGNORECASE)
-_TRANSPOSE = "transpose=True (--transpose)"
-
-
-@dataclass(frozen=True, eq=False)
-class GainTable:
-    """What a gain file holds. :meth:`CellFree.uplink_from` turns it into an uplink."""
-
-    gains_db: NDArray[np.float64]
-    """A row per AP and a column per user."""
-    over_noise: bool = False
-    """Whether the gains are divided by the noise power in mW."""
-    pilot_index: NDArray[np.int64] | None = None
-    """Each user's pilot, counted from 0, if the file gives them."""
-    user_labels: tuple[str, ...] | None = None
-    ap_labels: tuple[str, ...] | None = None
 
 
 def read_gains(
@@ -40,70 +30,115 @@ def read_gains(
     variable: str | None = None,
     transpose: bool = False,
     over_noise: bool = False,
+    setup_axis: str | None = None,
+    gains_only: bool = False,
 ) -> GainTable:
     """Read gains in dB from a text table (CSV, TSV, spaces), or a ``.npy``, ``.npz`` or ``.mat`` file.
 
-    In a ``.mat`` or ``.npz`` file, the gains are ``variable``, else ``gainOverNoisedB``, else the only
-    matrix; ``pilotIndex``, counted from 1, gives the pilots. Pass ``transpose`` if the rows are users,
-    and ``over_noise`` if the gains are divided by the noise power in mW, as ``gainOverNoisedB`` always is.
+    In a ``.mat`` or ``.npz`` file, the gains are ``variable``, else ``gainOverNoisedB`` or ``gains_db``,
+    else the only matrix. Its pilots and radio settings are read too, unless ``gains_only``. Pass
+    ``transpose`` if the rows are users, and ``over_noise`` if the gains are divided by the noise power in
+    mW, as ``gainOverNoisedB`` always is. ``setup_axis`` is ``"first"`` or ``"last"``, for several setups.
 
     Raises ValueError, naming the file, the cell and the cure, for anything that can't be read safely.
     """
+    if setup_axis not in (None, "first", "last"):
+        raise ValueError(f"setup_axis (--setup-axis) must be 'first' or 'last', not {setup_axis!r}")
+    with naming(path) as file:
+        if file.suffix.lower() in (".mat", ".npz"):
+            return _from_variables(file, variable, transpose, over_noise, setup_axis, gains_only)
+        if variable is not None:
+            raise ValueError("variable= (--variable) picks an array in a .mat or .npz file: leave it out")
+        if file.suffix.lower() == ".npy":
+            mapped = open_npy(file)
+            axes = _axes(mapped.shape, "the table of gains", transpose, setup_axis)
+            return GainTable(_checked(mapped, axes, over_noise, by_index("entry ")), over_noise)
+        return _from_text(file, Axes(transpose, setups_first=False), over_noise)
+
+
+@contextmanager
+def naming(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """A file to read, whose name then starts every complaint about it."""
     file = Path(path).expanduser()
     # A missing or unreadable file stays an OSError, whichever library would have opened it.
     if not file.is_fifo():
         file.open("rb").close()
     try:
-        return _read(file, variable, transpose, over_noise)
+        if file.suffix.lower() in (".xlsx", ".xls", ".ods"):
+            raise ValueError("spreadsheets are not read: save the sheet as CSV UTF-8")
+        yield file
     except ValueError as error:
         raise ValueError(f"{file}: {error}") from error.__cause__
 
 
-def _read(path: Path, variable: str | None, transpose: bool, over_noise: bool) -> GainTable:
-    suffix = path.suffix.lower()
-    rows = columns = pilots = None
-    locate: Locate
-    if suffix in (".mat", ".npz"):
-        name, values, pilots = read_variables(path, variable)
-        over_noise = over_noise or name == TEXTBOOK_GAINS
-        locate = (
-            (lambda index: f"{name}{tuple(at + 1 for at in index)}") if suffix == ".mat" else by_index(name)
-        )
-    elif variable is not None:
-        raise ValueError("variable= (--variable) picks an array in a .mat or .npz file: leave it out")
-    elif suffix == ".npy":
-        values, locate = read_npy(path), by_index("entry ")
-    elif suffix in (".xlsx", ".xls", ".ods"):
-        raise ValueError("spreadsheets are not read: save the sheet as CSV UTF-8")
-    else:
-        text = read_text(path, over_noise)
-        values, rows, columns, locate = text.values, text.row_labels, text.column_labels, text.locate
-
-    gains = gain_matrix(values, locate)
-    check_decibels(gains, over_noise, locate)
-    if transpose:
-        gains, rows, columns = np.ascontiguousarray(gains.T), columns, rows
-    cure = f"leave out {_TRANSPOSE}" if transpose else f"pass {_TRANSPOSE}"
-    for labels, other_kind, kind in ((rows, _USER, "APs"), (columns, _AP, "users")):
+def _from_text(path: Path, axes: Axes, over_noise: bool) -> GainTable:
+    text = read_text(path, over_noise)
+    gain_matrix(text.values, text.locate)
+    refuse_strays(text, over_noise)
+    gains = _checked(text.values, axes, over_noise, text.locate)
+    aps, users = text.row_labels, text.column_labels
+    if axes.transposed:
+        aps, users = users, aps
+    for labels, other_kind, kind in ((aps, _USER, "APs"), (users, _AP, "users")):
         if labels and all(map(other_kind.fullmatch, labels)):
-            raise ValueError(f"{labels[0]!r} and the labels after it would be read as {kind}: {cure}")
+            raise ValueError(
+                f"{labels[0]!r} and the labels after it would be read as {kind}: {axes.transpose_cure}"
+            )
+    return GainTable(gains, over_noise, user_labels=users, ap_labels=aps)
+
+
+def _from_variables(
+    path: Path,
+    variable: str | None,
+    transpose: bool,
+    over_noise: bool,
+    setup_axis: str | None,
+    gains_only: bool,
+) -> GainTable:
+    variables, matlab = open_variables(path), path.suffix.lower() == ".mat"
+    name = choose_gains(variables, variable)
+    over_noise = over_noise or name == TEXTBOOK_GAINS
+    sweep = is_sweep(variables)
+    usual = "last" if matlab or name == TEXTBOOK_GAINS else "first" if sweep else None
+    axes = _axes(variables.shapes[name], name, transpose, setup_axis or usual)
+    locate = (lambda index: f"{name}{tuple(at + 1 for at in index)}") if matlab else by_index(name)
+    table = GainTable(_checked(variables.load(name), axes, over_noise, locate), over_noise)
+    return table if gains_only else with_radio(table, variables, name, axes)
+
+
+def _axes(shape: tuple[int, ...], name: str, transpose: bool, setup_axis: str | None) -> Axes:
+    if len(shape) == 3 and setup_axis is None:
+        raise ValueError(
+            f"{name} has shape {shape}: pass setup_axis='last' (--setup-axis last) if that is "
+            "AP × user × setup, or 'first' if it is setup × AP × user"
+        )
+    check_shape((shape[2], *shape[:2]) if len(shape) == 3 and setup_axis == "last" else shape, name)
+    return Axes(transpose, setup_axis == "first")
+
+
+def _checked(values: ArrayLike, axes: Axes, over_noise: bool, locate: Locate) -> Gains:
+    def in_file(index: tuple[int, ...]) -> str:
+        *setup, ap, user = index
+        link = (user, ap) if axes.transposed else (ap, user)
+        return locate((*setup, *link) if axes.setups_first else (*link, *setup))
+
+    gains = gain_matrix(axes.arrange(np.asarray(values)), in_file)
+    check_decibels(gains, over_noise, in_file)
+    if over_noise:
+        _refuse_zero_marks(gains)
     gains.flags.writeable = False
-    return GainTable(
-        gains, over_noise, None if pilots is None else _from_one(pilots, gains.shape, cure), columns, rows
-    )
+    return gains
 
 
-def _from_one(pilots: NDArray[Any], shape: tuple[int, ...], transpose_cure: str) -> NDArray[np.int64]:
-    aps, users = shape
-    if pilots.size != users or pilots.squeeze().ndim > 1:
+def _refuse_zero_marks(gains: Gains) -> None:
+    """Over noise, 0 dB is a strong link. Zeros that outnumber the values near them were not measured."""
+    zeros = np.count_nonzero(gains == 0)
+    if (
+        zeros > 1
+        and zeros > 2 * (np.count_nonzero(abs(gains) <= 3) - zeros)
+        and (gains != gains.round()).any()
+    ):
         raise ValueError(
-            f"{TEXTBOOK_PILOTS} has shape {pilots.shape}, but the gains are {aps} APs × {users} users: "
-            + (transpose_cure if pilots.size == aps else "give one pilot per user")
+            f"{zeros:,} gains over noise are exactly 0. If 0 marks a link with no path, write -inf there; "
+            "if it is 0 dB, write 0.000001"
         )
-    pilots = pilots.ravel()
-    wrong = ~((pilots.real >= 1) & (pilots.real < 2**31) & (pilots == np.round(pilots.real)))
-    if wrong.any():
-        raise ValueError(
-            f"{TEXTBOOK_PILOTS} holds {pilots[wrong][0]:g}, but its pilots are whole numbers counted from 1"
-        )
-    return np.asarray(pilots.real - 1, dtype=np.int64)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import csv
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
@@ -18,7 +17,6 @@ from problems.checks import MAX_USERS
 
 _SAMPLE_ROWS = 100
 _SAMPLE_CELLS = 200_000
-_SUMMARY = re.compile(r"(grand |sub)?(total|sum|mean|average|avg|median|min|max|std)s?:?", re.IGNORECASE)
 _CURE = "give a gain in dB, or -inf for a link with no path"
 
 
@@ -101,11 +99,6 @@ def _read_rows(rows: Iterator[Row], over_noise: bool) -> TextTable:
         lines.append(row.line)
         last = row
 
-    for label in [*labels, *(layout.header or [])]:
-        if _SUMMARY.fullmatch(label):
-            raise ValueError(
-                f"{label!r} looks like a summary and not an AP or a user: delete it or rename it"
-            )
     return TextTable(
         np.array(values),
         tuple(labels) if any(labels) else None,

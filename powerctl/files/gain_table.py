@@ -1,0 +1,66 @@
+"""What a gain file holds."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+GAINS_ONLY = "gains_only=True (--gains-only)"
+
+
+@dataclass(frozen=True, eq=False)
+class GainTable:
+    """What a gain file holds. :meth:`CellFree.uplink_from` turns it into an uplink.
+
+    In a file of several setups, every array here has the setup as its first axis.
+    """
+
+    gains_db: NDArray[np.float64]
+    """A row per AP and a column per user."""
+    over_noise: bool = False
+    """Whether the gains are divided by the noise power in mW."""
+    pilot_index: NDArray[np.int64] | None = None
+    """Each user's pilot, counted from 0, if the file gives them."""
+    user_labels: tuple[str, ...] | None = None
+    ap_labels: tuple[str, ...] | None = None
+    serving: NDArray[np.bool_] | None = None
+    """Which AP serves which user, if the file says."""
+    correlation: NDArray[np.complex128] | None = None
+    """AP × user × antenna × antenna, with a mean diagonal of 1, if the file gives it."""
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """The file's own radio, as keywords of :class:`CellFree`."""
+
+    def arguments(self, radio: Any) -> dict[str, Any]:
+        """The keywords of ``radio.uplink``. A default of the radio never overrules the file."""
+        overruled = {
+            name: value
+            for name, value in self.settings.items()
+            if np.array_equal(getattr(radio, name), getattr(type(radio), name))
+            and not np.allclose(getattr(radio, name), value, rtol=1e-9, atol=0)
+        }
+        if overruled:
+            keywords = ", ".join(f"{name}={value!r}" for name, value in overruled.items())
+            raise ValueError(
+                f"the file was made for another radio: use CellFree({keywords}), "
+                "or read it with gains_only=True to leave out all but its gains"
+            )
+        if self.pilot_index is not None and (needed := int(self.pilot_index.max()) + 1) > radio.pilots:
+            raise ValueError(
+                f"the file's pilotIndex goes up to {needed}, but the radio has {radio.pilots} pilots: "
+                f"pass pilots={needed} (--pilots {needed}), or {GAINS_ONLY} to assign the pilots anew"
+            )
+        if self.correlation is not None and (antennas := self.correlation.shape[-1]) != radio.antennas:
+            raise ValueError(
+                f"the file's R is for {antennas} antennas, but the radio has {radio.antennas}: "
+                f"pass antennas={antennas} (--antennas {antennas}), or {GAINS_ONLY} for uncorrelated fading"
+            )
+        return {"over_noise": self.over_noise, **self.arrays()}
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        """Those of the gains, pilots, serving sets and correlation that the file holds."""
+        names = "gains_db", "pilot_index", "serving", "correlation"
+        return {name: array for name in names if (array := getattr(self, name)) is not None}

@@ -131,13 +131,12 @@ def _checked(values: ArrayLike, axes: Axes, over_noise: bool, locate: Locate) ->
 
 
 def _refuse_zero_marks(gains: Gains) -> None:
-    """Over noise, 0 dB is a strong link. Zeros that outnumber the values near them were not measured."""
+    """Over noise, 0 dB is a strong link. Zeros that repeat far more than other values were not measured."""
     zeros = np.count_nonzero(gains == 0)
-    if (
-        zeros > 1
-        and zeros > 2 * (np.count_nonzero(abs(gains) <= 3) - zeros)
-        and (gains != gains.round()).any()
-    ):
+    if zeros < 2 or (gains == gains.round()).all():
+        return
+    _, repeats = np.unique(gains[np.isfinite(gains) & (gains != 0)], return_counts=True)
+    if zeros - 1 > 3 * (repeats.max() - 1):
         raise ValueError(
             f"{zeros:,} gains over noise are exactly 0. If 0 marks a link with no path, write -inf there; "
             "if it is 0 dB, write 0.000001"

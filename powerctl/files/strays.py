@@ -22,8 +22,8 @@ _APART_DB = 20
 
 def refuse_strays(text: TextTable, over_noise: bool) -> None:
     for kind, labels in (("column", text.column_labels or ()), ("row", text.row_labels or ())):
-        words = {label for label in labels if label and not _NUMBERED.fullmatch(label)}
-        for label in filter(words.__contains__, labels):
+        words = [label for label in labels if not _NUMBERED.fullmatch(label)]
+        for label in filter(None, words):
             # Beside "u1" and "u2", "x" and "y" are no users, though each could be a name.
             odd = len(words) <= 4 and len(labels) - len(words) > 1 and not re.search(r"\d", label)
             if odd or _PROPERTY.fullmatch(label):
@@ -36,8 +36,8 @@ def refuse_strays(text: TextTable, over_noise: bool) -> None:
         if not _NUMBERED.fullmatch(label) or label.isdigit():
             raise ValueError(
                 f"column {text.margin + column + 1}{f' ({label!r})' if label else ''}, which starts with "
-                f"{text.values[0, column]:g}, is unlike the gains beside it. If it is a coordinate, a room or "
-                "another property, delete it. If it does hold gains, head it 'user' and a number"
+                f"{text.values[0, column]:g}, is unlike the gains beside it. If it is a coordinate, a room "
+                "or another property, delete it. If it does hold gains, head it 'user' and a number"
             )
 
 

@@ -1,37 +1,8 @@
-import h5py
 import numpy as np
 import pytest
-from scipy.io import savemat
 
-from powerctl import CellFree, deploy, read_gains
-
-GAINS = deploy(5, 3, seed=0).gains_db
-OVER_NOISE = GAINS - (-174 + 10 * np.log10(20e6) + 7)
-
-
-def save_npz(folder, **arrays):
-    np.savez_compressed(folder / "gains.npz", **arrays)
-    return folder / "gains.npz"
-
-
-def save_v7(folder, **arrays):
-    savemat(folder / "gains.mat", arrays)
-    return (folder / "gains.mat").rename(folder / "GAINS.MAT")
-
-
-def save_v73(folder, **arrays):
-    """MATLAB's HDF5 files: a 512-byte preamble, and every array stored with its axes reversed."""
-    path = folder / "gains.mat"
-    with h5py.File(path, "w", userblock_size=512) as file:
-        for name, array in arrays.items():
-            file[name] = np.atleast_2d(array).astype(float).T
-            file[name].attrs["MATLAB_class"] = np.bytes_("double")
-    with path.open("r+b") as file:
-        file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\x00\x02IM")
-    return path
-
-
-each_format = pytest.mark.parametrize("save", [save_npz, save_v7, save_v73])
+from powerctl import CellFree, read_gains
+from tests.powerctl.files.saving import GAINS, OVER_NOISE, each_format, matlab_objects, save_npz, save_v7
 
 
 @each_format
@@ -108,3 +79,37 @@ def test_a_truncated_file_is_refused(tmp_path, save, kept):
 def test_a_missing_file_is_an_os_error(tmp_path, name):
     with pytest.raises(FileNotFoundError):
         read_gains(tmp_path / name)
+
+
+@pytest.mark.parametrize("gains", [GAINS, GAINS[:, :1]])
+def test_a_saved_workspace_with_matlab_objects_is_read(tmp_path, gains):
+    path = save_v7(tmp_path, beta=gains, title="run 3", options={"seed": 1})
+    saved, (string, insides) = path.read_bytes(), matlab_objects()
+    path.write_bytes(saved[:128] + 2 * string + saved[128:] + insides)
+    assert np.array_equal(read_gains(path).gains_db, gains)
+    with pytest.raises(ValueError, match=r"arrays: beta \(3 × \d\)$"):
+        read_gains(path, variable="note")
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_a_corrupt_byte_in_an_npz_is_one_message_and_never_other_gains(tmp_path, save):
+    path = tmp_path / "gains.npz"
+    save(path, beta=GAINS)
+    whole, refused = path.read_bytes(), 0
+    for at in range(len(whole)):
+        path.write_bytes(whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :])
+        try:
+            assert np.array_equal(read_gains(path).gains_db, GAINS)
+        except ValueError as error:
+            assert "damaged" in str(error)
+            refused += 1
+    assert refused > len(whole) / 2
+
+
+@pytest.mark.parametrize("name", ["gains.npy", "gains.npz"])
+def test_a_header_that_hides_users_is_damage(tmp_path, name):
+    path = tmp_path / name
+    (np.save if name.endswith("y") else np.savez)(path, np.tile(GAINS, (1000, 1)))
+    path.write_bytes(path.read_bytes().replace(b"(3000, 5)", b"(3000, 1)"))
+    with pytest.raises(ValueError, match="damaged"):
+        read_gains(path)

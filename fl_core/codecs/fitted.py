@@ -16,6 +16,16 @@ LEAST_ALLOWANCE = 64
 MOST_BITS_PER_ENTRY = 8
 
 
+def flatness(vector: FloatArray) -> float:
+    """The squared mean magnitude over the mean square: 1 if all entries are alike, 1/d for a lone one.
+
+    The flatter an update, the less of it a few bits can carry. The zero vector has 0.
+    """
+    magnitudes = np.abs(vector, dtype=np.float64)
+    square = float(magnitudes @ magnitudes)
+    return min(1.0, float(magnitudes.sum()) ** 2 / len(vector) / square) if square else 0.0
+
+
 @dataclass(frozen=True)
 class Fitted(Codec):
     """Rounds a vector to the finest grid whose message fits an allowance of bits.

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fl_core.codecs import Fitted, Uniform
+from fl_core.codecs.fitted import flatness
 from tests.fl_core.codecs.test_codecs import vectors
 
 SIZE = 4000
@@ -135,3 +136,10 @@ def test_error_feedback_stays_bounded_and_delivers_everything():
         sent = Fitted().decode(Fitted().within(64).encode(update + owed), 200)
         owed, received = owed + update - sent, received + sent
     assert np.linalg.norm(received / 1000 - update) < 0.03 * np.linalg.norm(update)
+
+
+def test_flatness_meets_its_closed_forms():
+    assert flatness(np.array([3.0, -3.0, 3.0])) == pytest.approx(1)
+    assert flatness(np.array([0, 0, 0, -1e30])) == pytest.approx(1 / 4)
+    assert flatness(SHAPES["gaussian"]) == pytest.approx(2 / math.pi, rel=0.02)
+    assert flatness(np.zeros(3)) == 0

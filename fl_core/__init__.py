@@ -3,19 +3,24 @@
 PyTorch models are in `fl_core.torch_model`, and decentralized ADMM in `fl_core.decentralized`.
 """
 
-from fl_core.bit_policy import BitPolicy, Outlook, Prices
+from fl_core.bit_policy import AllowancePolicy, BitPolicy, Demand, Outlook, Prices
 from fl_core.budget import Budget, Computation
-from fl_core.codecs import EMQ, Aquila, Codec, Float32, MixedResolution, TopQ, Uniform
+from fl_core.codecs import EMQ, Aquila, Codec, Fitted, Float32, MixedResolution, TopQ, Uniform
 from fl_core.coding import Direct, ErrorFeedback, Innovation
 from fl_core.history import Ending, Interrupted, Round, Run
-from fl_core.link import Channel, Delivery, FreeLink, Link, LinkError, Overloaded, Uploads
-from fl_core.loop import train
+from fl_core.link import Channel, Delivery, DownlinkCost, FreeLink, Link, LinkError, Overloaded, Uploads
+from fl_core.schemes.base import Scheme
+from fl_core.schemes.fedavg import FedAvg
+from fl_core.selection import Candidates, Sample, Selection
+from fl_core.server import Received, ServerAdam, ServerSGD, ServerStep
 from fl_core.stopping import CausalStop, FirstArrivals, StopRule
 from fl_core.tasks.data import Dataset
 from fl_core.tasks.data_files import load_data
+from fl_core.tasks.local import LocalStep, User
 from fl_core.tasks.models import MLP, Logistic, Model
 from fl_core.tasks.optimizers import SGD, AdaDelta, AdaGrad, GradientDescent, Optimizer
 from fl_core.tasks.shards import Dirichlet
+from fl_core.training import train
 
 __all__ = [
     "EMQ",
@@ -23,20 +28,26 @@ __all__ = [
     "SGD",
     "AdaDelta",
     "AdaGrad",
+    "AllowancePolicy",
     "Aquila",
     "BitPolicy",
     "Budget",
+    "Candidates",
     "CausalStop",
     "Channel",
     "Codec",
     "Computation",
     "Dataset",
     "Delivery",
+    "Demand",
     "Direct",
     "Dirichlet",
+    "DownlinkCost",
     "Ending",
     "ErrorFeedback",
+    "FedAvg",
     "FirstArrivals",
+    "Fitted",
     "Float32",
     "FreeLink",
     "GradientDescent",
@@ -44,6 +55,7 @@ __all__ = [
     "Interrupted",
     "Link",
     "LinkError",
+    "LocalStep",
     "Logistic",
     "MixedResolution",
     "Model",
@@ -51,12 +63,20 @@ __all__ = [
     "Outlook",
     "Overloaded",
     "Prices",
+    "Received",
     "Round",
     "Run",
+    "Sample",
+    "Scheme",
+    "Selection",
+    "ServerAdam",
+    "ServerSGD",
+    "ServerStep",
     "StopRule",
     "TopQ",
     "Uniform",
     "Uploads",
+    "User",
     "load_data",
     "train",
 ]

@@ -1,8 +1,12 @@
-"""How the loop asks for each round's quantizer width."""
+"""How the loop asks for each round's quantizer width, or for each user's allowance of bits."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
+
+from fl_core.arrays import BoolArray, FloatArray, IntArray
+from fl_core.budget import Budget
+from fl_core.link import Link, Uploads
 
 
 class Prices(NamedTuple):
@@ -17,7 +21,7 @@ class Outlook:
     """What is known once the users have their updates and before they encode them."""
 
     losses: Sequence[float]
-    """The loss of the initial model, then the loss after each round so far."""
+    """The loss of the initial model, then the loss after each round so far; NaN where not measured."""
     widths: Sequence[int]
     """The width of each round so far."""
     distortion: float
@@ -35,3 +39,32 @@ class BitPolicy(Protocol):
 
     def width(self, outlook: Outlook) -> int:
         """Bits per entry for this round."""
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Demand:
+    """What a planner knows once the users have trained, and before they encode."""
+
+    size: int
+    """The entries that the codec encodes."""
+    shares: FloatArray
+    """Every user's share of the data."""
+    senders: BoolArray
+    uploads: Uploads
+    """The round so far. Its `bits` are those that go beside the codec's message."""
+    flatness: FloatArray
+    """`fl_core.codecs.fitted.flatness` of each user's update, before its coding; NaN where it isn't known."""
+
+
+class Planner(Protocol):
+    """An allowance policy during one run. It names the attributes that change in ``saved``."""
+
+    def allowances(self, demand: Demand) -> IntArray:
+        """The most bits that each sender's message may have."""
+
+
+class AllowancePolicy(Protocol):
+    """Gives each user an allowance of bits in each round, which the `Fitted` codec fills."""
+
+    def open(self, link: Link, budget: Budget) -> Planner:
+        """Start a run, or raise ValueError if this link or budget can't be planned for."""

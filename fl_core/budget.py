@@ -1,12 +1,12 @@
 """What a run may spend, and what computing costs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fl_core.arrays import FloatArray, IntArray
-from fl_core.checks import check_between, check_count
+from fl_core.checks import check_between, store_count
 
 DEFAULT_ROUNDS = 50
 
@@ -20,16 +20,33 @@ class Budget:
     latency: float | None = None
     """Seconds."""
     rounds: int | None = None
-    """50 if neither of the other limits is given."""
+    """Without any limit, a run has its scheme's number of rounds: 50 for FedAvg."""
+    batteries: ArrayLike | None = None
+    """Each user's own joules, or one value for all. A user who can't pay for a round leaves the run."""
 
     def __post_init__(self) -> None:
         for name, limit in [("the energy budget", self.energy), ("the latency budget", self.latency)]:
             if limit is not None:
                 check_between(name, limit)
         if self.rounds is not None:
-            check_count("rounds", self.rounds)
-        elif self.energy is None and self.latency is None:
-            object.__setattr__(self, "rounds", DEFAULT_ROUNDS)
+            store_count(self, "rounds")
+        if self.batteries is not None:
+            for value in np.ravel(self.batteries).tolist():
+                check_between("a battery", value)
+
+    def limited(self, rounds: int | None = DEFAULT_ROUNDS) -> "Budget":
+        """This budget or, if it sets no limit at all, one of so many rounds."""
+        return replace(self, rounds=rounds) if all(limit is None for limit in vars(self).values()) else self
+
+    def charges(self, users: int) -> FloatArray | None:
+        """Each user's battery at the start, in joules."""
+        if self.batteries is None:
+            return None
+        if np.shape(self.batteries) not in [(), (users,)]:
+            raise ValueError(
+                f"batteries has the shape {np.shape(self.batteries)}, but there are {users} users"
+            )
+        return np.full(users, self.batteries, dtype=np.float64)
 
 
 @dataclass(frozen=True)

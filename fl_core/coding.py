@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from fl_core.arrays import FloatArray
-from fl_core.codecs import Codec
+from fl_core.codecs import Aquila, Codec, Uniform
 
 # Sun et al. (2019) weigh the last 10 moves of the model by 0.8 / 10 each, and allow 100 silent rounds.
 _MOVES, _MOVE_WEIGHT, _MAX_SILENCE = 10, 0.08, 100
@@ -15,6 +15,8 @@ _MOVES, _MOVE_WEIGHT, _MAX_SILENCE = 10, 0.08, 100
 
 class Coder:
     """Both ends of the uplink during one run. This base remembers nothing between rounds."""
+
+    saved: tuple[str, ...] = ()
 
     def __init__(self, size: int) -> None:
         self.size = size
@@ -71,36 +73,49 @@ class Innovation:
         return (_LazyCoder if self.skip else _InnovationCoder)(users, size)
 
 
+def default_coding(codec: Codec) -> Coding:
+    """The coding of a run that names none."""
+    if isinstance(codec, Uniform | Aquila):
+        return Innovation()
+    return ErrorFeedback() if getattr(codec, "error_feedback", False) else Direct()
+
+
 class _FeedbackCoder(Coder):
+    saved = ("dropped",)
+
     def __init__(self, users: int, size: int) -> None:
         super().__init__(size)
-        self.dropped: list[FloatArray] = list(np.zeros((users, size)))
+        self.dropped: FloatArray = np.zeros((users, size))
 
     def payload(self, user: int, update: FloatArray) -> FloatArray:
-        return update + self.dropped[user]
+        return np.add(update, self.dropped[user])
 
     def receive(self, user: int, payload: FloatArray, message: bytes, codec: Codec) -> FloatArray:
         decoded = codec.decode(message, self.size)
-        self.dropped[user][:] = payload - decoded
+        self.dropped[user] = payload - decoded
         return decoded
 
 
 class _InnovationCoder(Coder):
+    saved: tuple[str, ...] = ("held",)
+
     def __init__(self, users: int, size: int) -> None:
         super().__init__(size)
-        self.held: list[FloatArray] = list(np.zeros((users, size)))
+        self.held: FloatArray = np.zeros((users, size))
 
     def payload(self, user: int, update: FloatArray) -> FloatArray:
-        return update - self.held[user]
+        return np.subtract(update, self.held[user])
 
     def receive(self, user: int, payload: FloatArray, message: bytes, codec: Codec) -> FloatArray:
         if message:
             self.held[user] += codec.decode(message, self.size)
-        return self.held[user]
+        return np.array(self.held[user])
 
 
 class _LazyCoder(_InnovationCoder):
     """An update is the gradient times the learning rate, which therefore cancels out of the rule."""
+
+    saved = ("held", "moves", "held_error", "silence")
 
     def __init__(self, users: int, size: int) -> None:
         super().__init__(users, size)

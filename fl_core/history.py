@@ -1,10 +1,16 @@
 """The record of a run."""
 
+import csv
+import math
 from dataclasses import dataclass, field
 from enum import StrEnum
+from pathlib import Path
+from signal import SIGINT
 
 from fl_core.arrays import BoolArray, FloatArray, IntArray
-from fl_core.link import Delivery, Uploads
+from fl_core.bit_policy import Demand
+from fl_core.budget import Budget
+from fl_core.link import Delivery, DownlinkCost, Uploads
 
 
 class Ending(StrEnum):
@@ -13,6 +19,9 @@ class Ending(StrEnum):
     ROUNDS = "rounds"
     ENERGY = "energy"
     LATENCY = "latency"
+    BATTERIES = "batteries"
+    FINISHED = "finished"
+    STALLED = "stalled"
     STOP_RULE = "stop-rule"
     DIVERGED = "diverged"
     OVERLOADED = "overloaded"
@@ -33,10 +42,29 @@ class Round:
     width: int | None
     """Bits per entry, if the codec is `Uniform`."""
     loss_before: float
+    """The last loss that was measured before this round."""
     loss: float
-    """The training objective after the round's update."""
+    """The training objective after the round's update; NaN if it wasn't measured."""
     accuracy: float
-    """The share of held-out samples classified correctly after the round's update."""
+    """The share of held-out samples classified correctly after the update; NaN if it wasn't measured."""
+    down_bits: IntArray
+    """The bits that each user received."""
+    downlink: DownlinkCost | None = None
+    """What they cost; None if the downlink is free."""
+    demand: Demand | None = None
+    """What the allowances were planned from, if they were."""
+    weights: FloatArray | None = field(default=None, repr=False)
+    """The model after the round. Only `on_round` is given it, so that the history stays small."""
+
+    @property
+    def number(self) -> int:
+        """Counted from 1."""
+        return self.uploads.number
+
+    @property
+    def evaluated(self) -> bool:
+        """Whether the model was measured after this round."""
+        return not math.isnan(self.loss)
 
     @property
     def bits(self) -> IntArray:
@@ -60,8 +88,25 @@ class Round:
 
     @property
     def latency(self) -> float:
-        """Seconds, computation included."""
+        """Seconds, computation and the downlink included."""
         return float(self.delivery.latency)
+
+    @property
+    def user_energy(self) -> FloatArray:
+        """Each user's joules, computation included."""
+        return self.delivery.energy + self.uploads.compute_energy
+
+    def row(self) -> dict[str, float | None]:
+        """The round as a flat row, with a ``bits_j`` and a ``power_j`` column for user j."""
+        row: dict[str, float | None] = {"round": self.number}
+        row |= {name: getattr(self, name) if self.evaluated else None for name in ["loss", "accuracy"]}
+        row |= {"energy": self.energy, "latency": self.latency, "width": self.width}
+        row["delivered"] = int(self.delivered.sum())
+        if self.downlink:
+            row["down_bits"] = int(self.down_bits.sum())
+            row |= {"down_latency": self.downlink.seconds, "down_energy": self.downlink.energy}
+        row |= {f"bits_{user}": bits for user, bits in enumerate(self.bits.tolist())}
+        return row | {f"power_{user}": power for user, power in enumerate(self.powers.tolist())}
 
 
 def round_energy(uploads: Uploads, delivery: Delivery) -> float:
@@ -87,6 +132,10 @@ class Run:
     message: str
     """Why the run ended, as a sentence."""
     history: list[Round] = field(repr=False)
+    budget: Budget = field(repr=False)
+    """The limits that the run had, the default number of rounds included."""
+    batteries: FloatArray | None = field(repr=False)
+    """The joules left in each user's battery; None without batteries."""
 
     @property
     def rounds(self) -> int:
@@ -98,23 +147,43 @@ class Run:
         """The payload bits of all users in all rounds."""
         return sum(int(past.bits.sum()) for past in self.history)
 
+    @property
+    def down_bits(self) -> int:
+        """The bits that all users received in all rounds. A broadcast counts once for each of them."""
+        return sum(int(past.down_bits.sum()) for past in self.history)
+
     def rows(self) -> list[dict[str, float | None]]:
-        """The history as a flat table, with a ``bits_j`` and a ``power_j`` column for user j."""
-        return [
-            {
-                "round": number,
-                **{name: getattr(past, name) for name in ["loss", "accuracy", "energy", "latency", "width"]},
-                "delivered": int(past.delivered.sum()),
-                **{f"bits_{user}": bits for user, bits in enumerate(past.bits.tolist())},
-                **{f"power_{user}": power for user, power in enumerate(past.powers.tolist())},
-            }
-            for number, past in enumerate(self.history, start=1)
-        ]
+        """The history as a flat table: each round's `Round.row`."""
+        return [past.row() for past in self.history]
 
 
 class Interrupted(KeyboardInterrupt):
-    """Ctrl-C during `train`. It still ends a sweep of many runs, and `run` holds the rounds so far."""
+    """Ctrl-C or SIGTERM during `train`. It ends a sweep of many runs, and `run` holds the rounds so far."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, signal: int = SIGINT) -> None:
         super().__init__(run.message)
-        self.run = run
+        self.run, self.signal = run, signal
+
+    def __reduce__(self) -> tuple[type["Interrupted"], tuple[Run, int]]:
+        return type(self), (self.run, self.signal)
+
+
+class HistoryFile:
+    """A CSV file that gains a row as soon as a round ends. An old file stays until there is a first row."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._written = path, 0
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.open("a").close()
+        except OSError as error:
+            raise ValueError(f"the history file {path} can't be written: {error}") from error
+
+    def update(self, history: list[Round]) -> None:
+        rows = [past.row() for past in history[self._written :]]
+        with self._path.open("a" if self._written else "w", newline="", encoding="utf-8") as file:
+            writer = csv.writer(file)
+            if rows and not self._written:
+                writer.writerow(rows[0])
+            writer.writerows(row.values() for row in rows)
+        self._written = len(history)

@@ -1,37 +1,28 @@
-"""The accounts of a run: what is spent, what is left, and the best model so far."""
+"""The accounts of a run: what is spent, and what is left."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from fl_core.arrays import FloatArray
 from fl_core.budget import Budget
-from fl_core.history import Ending, Round, Run
-from fl_core.tasks.data import Dataset
-from fl_core.tasks.models import Model
-
-
-class Checkpoint(NamedTuple):
-    weights: FloatArray
-    loss: float
-    accuracy: float
-
-    @classmethod
-    def measure(cls, model: Model, data: Dataset, weights: FloatArray) -> "Checkpoint":
-        loss = model.loss(weights, data.features, data.labels)
-        right = model.scores(weights, data.test_features).argmax(axis=1) == data.test_labels
-        return cls(weights, math.inf if math.isnan(loss) else loss, float(np.mean(right)))
+from fl_core.history import Ending, Round, round_energy
+from fl_core.link import Delivery, Uploads
 
 
 class Ledger:
-    def __init__(self, budget: Budget, start: Checkpoint) -> None:
+    """Everything here follows from the budget and the history, so a resumed run records its rounds again."""
+
+    def __init__(self, budget: Budget, users: int, initial_loss: float) -> None:
         self.budget = budget
-        self.latest = self.best = start
         self.energy = self.latency = 0.0
+        self.batteries = budget.charges(users)
         self.history: list[Round] = []
-        self.losses = [start.loss]
+        self.losses = [initial_loss]
+        self.last_loss = initial_loss
         self.widths: list[int] = []
+        self.free_rounds = 0
+        """The latest rounds in a row that brought no limit any closer."""
 
     @property
     def energy_left(self) -> float:
@@ -45,11 +36,20 @@ class Ledger:
     def rounds_left(self) -> int | None:
         return None if self.budget.rounds is None else self.budget.rounds - len(self.history)
 
-    def exceeded(self, energy: float, latency: float) -> Ending | None:
-        """The budget that a round of this cost would overspend, if any."""
-        if self.latency + latency > (self.budget.latency or math.inf):
+    def exceeded(self, uploads: Uploads, delivery: Delivery) -> Ending | None:
+        """The shared budget that such a round would overspend, if any."""
+        if self.latency + delivery.latency > (self.budget.latency or math.inf):
             return Ending.LATENCY
-        return Ending.ENERGY if self.energy + energy > (self.budget.energy or math.inf) else None
+        overspent = self.energy + round_energy(uploads, delivery) > (self.budget.energy or math.inf)
+        return Ending.ENERGY if overspent else None
+
+    def flattest(self, uploads: Uploads, delivery: Delivery) -> int | None:
+        """The user whose battery such a round would overspend by the largest factor, if any."""
+        if self.batteries is None:
+            return None
+        cost: FloatArray = delivery.energy + uploads.compute_energy
+        short = np.flatnonzero(cost > self.batteries)
+        return int(short[np.argmin(self.batteries[short] / cost[short])]) if len(short) else None
 
     def exhausted(self) -> Ending | None:
         """The limit that leaves nothing at all for another round, if any."""
@@ -60,27 +60,17 @@ class Ledger:
         }
         return next((limit for limit, amount in left.items() if amount == 0), None)
 
-    def record(self, latest: Round, reached: Checkpoint) -> None:
-        self.energy, self.latency = self.energy + latest.energy, self.latency + latest.latency
+    def record(self, latest: Round) -> None:
+        budget, energy = self.budget, latest.energy
+        self.energy, self.latency = self.energy + energy, self.latency + latest.latency
+        if self.batteries is not None:
+            self.batteries = self.batteries - latest.user_energy
         self.history.append(latest)
         self.losses.append(latest.loss)
+        if latest.evaluated:
+            self.last_loss = latest.loss
         if latest.width is not None:
             self.widths.append(latest.width)
-        self.latest = reached
-        if reached.loss < self.best.loss:
-            self.best = reached
-
-    def close(self, ending: Ending, cause: object = None) -> Run:
-        done, coming = len(self.history), len(self.history) + 1
-        message = {
-            Ending.ROUNDS: f"The limit of {done} rounds was reached.",
-            Ending.ENERGY: f"Round {coming} costs more than the {self.energy_left:.3g} J left.",
-            Ending.LATENCY: f"Round {coming} takes longer than the {self.latency_left:.3g} s left.",
-            Ending.STOP_RULE: f"The stop rule ended the run after round {done}.",
-            Ending.DIVERGED: f"Training diverged: {cause}. Try a smaller learning rate or a finer codec.",
-            Ending.OVERLOADED: f"Round {coming} was not delivered: {cause}",
-            Ending.LINK_FAILURE: f"Round {coming} was not delivered: {cause}",
-            Ending.INTERRUPTED: f"Interrupted after round {done}.",
-        }[ending]
-        kept = self.best if ending in (Ending.STOP_RULE, Ending.DIVERGED) else self.latest
-        return Run(*kept, self.losses[0], self.energy, self.latency, ending, message, self.history)
+        joules_count = budget.energy is not None or self.batteries is not None
+        spent = budget.rounds or (joules_count and energy) or (budget.latency and latest.latency)
+        self.free_rounds = 0 if spent or not (joules_count or budget.latency) else self.free_rounds + 1

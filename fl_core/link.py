@@ -2,11 +2,13 @@
 
 A `Link` is an immutable description. `train` opens it once, which gives a `Channel` that holds
 everything that changes during the run, such as fading and queues. Each round the loop calls
-`Channel.choose`, trains and encodes, and then calls `Channel.send`.
+`Channel.choose`, trains and encodes, and then calls `Channel.send`. For checkpoints, a channel names
+the attributes that change in ``saved``.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -21,14 +23,14 @@ class Overloaded(LinkError):
     """The round's uploads didn't get through within the link's time limit."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, slots=True)
 class Uploads:
     """What one round asks of the link. Every array has one entry per user."""
 
     bits: IntArray
     """Payload sizes. Zero for a user who stays silent or wasn't chosen; all may be zero."""
     compute_time: FloatArray
-    """Seconds from the start of the round until the payload is ready."""
+    """Seconds from the start of the round until the payload is ready, the downlink's time included."""
     compute_energy: FloatArray
     """Joules spent on computing. The loop charges them; a link only plans around them."""
     required: BoolArray
@@ -39,6 +41,12 @@ class Uploads:
     """Joules left in the budget before this round."""
     latency_left: float = np.inf
     """Seconds left in the budget before this round."""
+    rounds_left: int | None = None
+    """Rounds left, this one included; None without a round limit."""
+    batteries: FloatArray | None = None
+    """Joules left in each user's battery before this round; None without batteries."""
+    number: int = 1
+    """The round, counted from 1."""
 
     @classmethod
     def of(cls, bits: IntArray) -> "Uploads":
@@ -58,7 +66,7 @@ class Uploads:
         return float(finish[waited_for].max(initial=in_order[: self.quorum][-1]))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, slots=True)
 class Delivery:
     """What one round cost, and whose payload reached the server."""
 
@@ -83,12 +91,33 @@ class Delivery:
         return cls(closed, powers * on_air, powers, delivered)
 
 
+@dataclass(frozen=True, slots=True)
+class DownlinkCost:
+    """What it takes to bring a round's bits to the users."""
+
+    seconds: float
+    energy: float = 0.0
+    """The access points' joules. They are recorded, and not charged to the users' budget."""
+
+
+DownlinkModel = float | Callable[[IntArray], float | DownlinkCost]
+"""A rate in bit/s, or a function of the bits that each user receives."""
+
+
 class Channel(Protocol):
-    """A link during one run. Subclass it to inherit `choose`."""
+    """A link during one run. Subclass it to inherit `choose`, `network` and `leave`."""
 
     def choose(self) -> BoolArray | None:
         """Start a round, and say who trains in it. None means everyone."""
         return None
+
+    def network(self, number: int) -> Any:
+        """What a selection may know of the radio in round `number`, such as its `Uplink`."""
+        return None
+
+    def leave(self, user: int) -> None:
+        """Note that a user's battery is flat, and that it won't send again."""
+        return
 
     def energy_per_bit(self, uploads: Uploads) -> float:
         """Quote the expected transmit energy of such a round, in joules, divided by its total bits.

@@ -1,5 +1,6 @@
 """FedCau: when to end a run, and when to close a round, without knowing the future."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from typing import Literal, Protocol
 import numpy as np
 
 from fl_core.arrays import FloatArray
-from fl_core.checks import check_between, check_count
+from fl_core.checks import check_between, store_count
 from fl_core.history import Round
 
 
@@ -16,7 +17,10 @@ class StopRule(Protocol):
     """Ends a run early. It only watches, so a stopped run is a prefix of the unstopped one."""
 
     def watch(self) -> Callable[[Round], bool]:
-        """A new function that is shown each round of one run, and returns True to stop after it."""
+        """A new function that is shown each round of one run, and returns True to stop after it.
+
+        A resumed run shows it the earlier rounds again, so it needs to save nothing.
+        """
 
 
 @dataclass(frozen=True)
@@ -34,21 +38,29 @@ class CausalStop:
 
     def __post_init__(self) -> None:
         check_between("beta", self.beta, 0, 1)
-        check_count("window", self.window)
+        store_count(self, "window")
         if self.cost not in ("latency", "energy"):
             raise ValueError(f"cost must be 'latency' or 'energy', not {self.cost!r}")
 
     def watch(self) -> Callable[[Round], bool]:
-        least: deque[float] = deque(maxlen=int(self.window) + 1)
-        costs: deque[float] = deque(maxlen=int(self.window))
+        # The least loss at each measurement, and the cost of each round, since the window opened.
+        least: deque[tuple[int, float]] = deque()
+        costs: deque[float] = deque()
 
         def should_stop(latest: Round) -> bool:
             if not least:
-                least.append(latest.loss_before)
-            least.append(min(least[-1], latest.loss))
+                least.append((0, latest.loss_before))
             costs.append(getattr(latest, self.cost))
-            gain = (1 - self.beta) * (least[0] - least[-1])
-            return len(costs) == self.window and gain <= self.beta * sum(costs)
+            if math.isnan(latest.loss):
+                return False
+            now = least[0][0] + len(costs)
+            least.append((now, min(least[-1][1], latest.loss)))
+            while now - least[1][0] >= self.window:
+                least.popleft()
+            while len(costs) > now - least[0][0]:
+                costs.popleft()
+            gain = (1 - self.beta) * (least[0][1] - least[-1][1])
+            return len(costs) >= self.window and gain <= self.beta * sum(costs)
 
         return should_stop
 
@@ -58,7 +70,7 @@ class CausalStop:
         return next((number for number, past in enumerate(history, start=1) if should_stop(past)), None)
 
     def objective(self, history: Sequence[Round]) -> FloatArray:
-        """G(k) for k from 1 to the length of the history."""
+        """G(k) for k from 1 to the length of the history; NaN where the loss wasn't measured."""
         spent = np.cumsum([getattr(past, self.cost) for past in history], dtype=np.float64)
         return self.beta * spent + (1 - self.beta) * np.array(
             [past.loss for past in history], dtype=np.float64
@@ -66,9 +78,9 @@ class CausalStop:
 
     def best_round(self, history: Sequence[Round]) -> int:
         """The non-causal optimum: the round, counted from 1, with the least G in hindsight."""
-        if not history:
-            raise ValueError("the history has no rounds")
-        return int(np.argmin(self.objective(history))) + 1
+        if all(math.isnan(past.loss) for past in history):
+            raise ValueError("the history has no rounds with a measured loss")
+        return int(np.nanargmin(self.objective(history))) + 1
 
 
 @dataclass(frozen=True)
@@ -82,5 +94,5 @@ class FirstArrivals:
     patience: int = 10
 
     def __post_init__(self) -> None:
-        check_count("count", self.count)
-        check_count("patience", self.patience)
+        store_count(self, "count")
+        store_count(self, "patience")

@@ -40,6 +40,14 @@ class CellFreeLink(Channel):
             )
         named(self.backend)
 
+    @property
+    def users(self) -> int:
+        return self.uplink.users
+
+    def network(self, number: int) -> Uplink:
+        """The network of a round, counted from 1."""
+        return self.uplink
+
     def problem(self, uploads: Uploads) -> PowerProblem[Any] | None:
         """The problem of such a round; None at full power, or if everyone is silent."""
         policy = self.policy if callable(self.policy) else POWER_POLICIES[self.policy]

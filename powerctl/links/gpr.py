@@ -82,6 +82,8 @@ class ScheduledLink:
 
 
 class _Blocks(Channel):
+    saved = ("_rng", "_fading", "_forecast", "_deliveries", "_round", "_present")
+
     def __init__(self, link: ScheduledLink, shares: FloatArray, rng: np.random.Generator) -> None:
         self._link, self._shares = link, shares
         shape = (len(shares), link.blocks)
@@ -96,6 +98,7 @@ class _Blocks(Channel):
         self._rate = link.block_bandwidth * math.log2(1 + 10 ** (link.threshold_db / 10))
         self._deliveries = np.zeros(len(shares))
         self._round = 0
+        self._present = np.ones(len(shares), dtype=bool)
         self._gains = np.zeros(shape)
         self._assigned: IntArray = np.full(len(shares), -1)
 
@@ -104,12 +107,15 @@ class _Blocks(Channel):
             return None
         self._round += 1
         self._gains = self._fading.step()
-        values = self._values()
+        values = np.where(self._present[:, None], self._values(), -np.inf)
         # Equal values are common, and the solver would always settle them for the same users and blocks.
         users, blocks = (self._rng.permutation(length) for length in values.shape)
         solved = solve(BlockAssignment(values[np.ix_(users, blocks)]), self._link.backend).solution.blocks
         self._assigned[users] = np.where(solved >= 0, blocks[solved], -1)
         return self._assigned >= 0
+
+    def leave(self, user: int) -> None:
+        self._present[user] = False
 
     def _values(self) -> FloatArray:
         shares = self._shares[:, None]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -25,11 +25,14 @@ class OfdmaLink(Ofdma):
 
 
 class _Cell(Channel):
+    saved = ("_rng", "_snr")
+
     def __init__(self, radio: Ofdma, users: int, rng: np.random.Generator) -> None:
         self._radio, self._rng = radio, rng
         self._distances = radio.distances(users, rng)
         # Fading is drawn a round ahead, so that a quote needs no draw.
-        self._snr = radio.snr(self._distances, rng)
+        self._slices = radio.snr(self._distances, rng)
+        self._snr = self._slices.snr
 
     def energy_per_bit(self, uploads: Uploads) -> float:
         delivery = self._deliver(uploads, np.ones(len(uploads.bits)))
@@ -37,11 +40,11 @@ class _Cell(Channel):
 
     def send(self, uploads: Uploads) -> Delivery:
         delivery = self._deliver(uploads, self._rng.random(len(uploads.bits)))
-        self._snr = self._radio.snr(self._distances, self._rng)
+        self._snr = self._radio.snr(self._distances, self._rng).snr
         return delivery
 
     def _deliver(self, uploads: Uploads, luck: FloatArray) -> Delivery:
-        airtime = self._radio.airtime(uploads.bits, self._snr)
+        airtime = self._radio.airtime(uploads.bits, replace(self._slices, snr=self._snr))
         return lossy_delivery(
             uploads, airtime, self._radio.power, luck >= (self._radio.error_probability or 0)
         )

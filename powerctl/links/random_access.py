@@ -38,6 +38,8 @@ class CsmaLink(Csma):
 class SharedChannel(Channel):
     """A random-access channel during one run. Only attempts at model packets are charged as energy."""
 
+    saved = ("_rng", "_queues")
+
     def __init__(self, radio: RandomAccess, users: int, rng: np.random.Generator) -> None:
         # Imported here so that the other links don't load Numba.
         from powerctl.radio.slots import Queues, play

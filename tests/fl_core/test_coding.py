@@ -46,7 +46,9 @@ def test_a_lazy_user_weighs_its_innovation_against_the_last_ten_moves(innovation
 
 def test_a_round_in_which_everyone_is_silent_costs_only_its_computation(digits):
     settings = {"codec": fl.Uniform(4), "link": FixedRates([1e6] * 2), "computation": fl.Computation()}
-    run = fl.train(digits, users=2, coding=fl.Innovation(skip=True), **settings)
+    run = fl.train(
+        digits, users=2, coding=fl.Innovation(skip=True), optimizer=fl.GradientDescent(), **settings
+    )
     silent = [past for past in run.history if not past.bits.any()]
     assert silent[0].energy == pytest.approx(1438 * 20_000 * 1e-28 * 4e18)
     assert silent[0].latency == pytest.approx(719 * 20_000 / 2e9)

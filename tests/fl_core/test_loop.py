@@ -131,7 +131,8 @@ def test_ctrl_c_keeps_the_history(digits):
 
     with pytest.raises(fl.Interrupted) as caught:
         fl.train(digits, users=2, on_round=press_in_round_three)
-    assert (caught.value.run.history, caught.value.run.stopped_by) == (seen, "interrupted")
+    assert caught.value.run.rows() == [latest.row() for latest in seen]
+    assert caught.value.run.stopped_by == "interrupted"
 
 
 @pytest.mark.parametrize("coding", [fl.ErrorFeedback(), fl.Innovation(skip=True)], ids=repr)

@@ -189,7 +189,7 @@ def test_integer_buffers_are_not_sent():
         (plainly, "must answer with encoded_reply"),
         (encoding(Uniform(5)), r"encodes with Uniform\(bits=5\)"),
         (lambda message, trained, _: encoding(Uniform(4))(message, trained, 0), "claims user 0"),
-        (lambda message, *_: encoding(Uniform(4))(message, ArrayRecord(), 0), "needs an array 'bias'"),
+        (lambda message, *_: encoding(Uniform(4))(message, ArrayRecord(), 0), "needs an array 'weights'"),
     ],
 )
 def test_a_misconfigured_client_is_named(answer, reason):

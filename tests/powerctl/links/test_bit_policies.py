@@ -65,7 +65,7 @@ def test_the_outlook_gives_the_real_distortion_and_prices(digits):
     run = fl.train(digits, bits=Spy(), computation=fl.Computation(), **settings)
     ((distortion, prices),) = seen
     assert 8 * prices.per_bit + prices.per_round == pytest.approx(run.energy)
-    update = fl.train(digits, optimizer=fl.GradientDescent(), **settings).weights
+    update = fl.train(digits, **settings).weights
     assert distortion == pytest.approx(650 * np.abs(update).max() ** 2 / (3 * update @ update), rel=1e-6)
 
 

@@ -102,7 +102,7 @@ def test_a_user_whom_the_policy_switches_off_ends_the_run_unless_rounds_close_ea
     [
         (lambda data: CellFreeLink(UPLINK, "fastest"), "unknown power policy"),
         (lambda data: CellFreeLink(UPLINK, backend="gurobi"), "unknown backend"),
-        (lambda data: fl.train(data, link=CellFreeLink(UPLINK)), "has 6 users, but the run has 20"),
+        (lambda data: fl.train(data, users=20, link=CellFreeLink(UPLINK)), "has 6 users, but the run has 20"),
         (
             lambda data: train(data, CellFreeLink(UPLINK), participation=fl.FirstArrivals(3)),
             "finish together",

@@ -1,0 +1,119 @@
+"""Playing a loop to its end: checkpoints, the history's file, and signals."""
+
+import signal
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+
+from fl_core.arrays import FloatArray
+from fl_core.budget import DEFAULT_ROUNDS, Budget, Computation
+from fl_core.checkpoint import Checkpoint
+from fl_core.checks import check_part
+from fl_core.history import HistoryFile, Interrupted, Round, Run
+from fl_core.link import DownlinkModel, FreeLink, Link
+from fl_core.loop import Loop, Rules
+from fl_core.schemes.base import Learner
+from fl_core.selection import Selection
+from fl_core.stopping import FirstArrivals, StopRule
+
+FilePath = str | PathLike[str]
+
+
+def drive(
+    learner: Learner,
+    shares: FloatArray,
+    *,
+    link: Link | None = None,
+    budget: Budget | None = None,
+    downlink: DownlinkModel | None = None,
+    computation: Computation | None = None,
+    selection: Selection | None = None,
+    participation: FirstArrivals | None = None,
+    stop: StopRule | None = None,
+    evaluate_every: int = 1,
+    seed: int = 0,
+    checkpoint: FilePath | None = None,
+    history_file: FilePath | None = None,
+    on_round: Callable[[Round], object] | None = None,
+    default_rounds: int | None = DEFAULT_ROUNDS,
+    settings: Mapping[str, object] | None = None,
+    exported: Callable[[FloatArray], FloatArray] = lambda weights: weights,
+) -> Run:
+    """Run any learner on a link, until something ends it. Most arguments are those of `fl_core.train`.
+
+    :param default_rounds: The limit if the budget sets none. With None, the learner must finish by itself.
+    :param settings: Whatever else a checkpoint must find unchanged, by name.
+    :param exported: Turns the learner's weights into those that the caller is given.
+    """
+    link, budget = FreeLink() if link is None else link, Budget() if budget is None else budget
+    rules = Rules(link, budget, downlink, computation, selection, participation, stop, evaluate_every, seed)
+    rules = replace(rules, budget=budget.limited(default_rounds))
+    check_part("on_round", on_round, "a function of the Round", "__call__")
+    timed = downlink is not None and budget.latency
+    if isinstance(link, FreeLink) and default_rounds and not (computation or rules.budget.rounds or timed):
+        raise ValueError("without a link or computation costs nothing spends the budget: limit the rounds")
+    if checkpoint and history_file and Path(checkpoint).resolve() == Path(history_file).resolve():
+        raise ValueError(f"the checkpoint and the history can't both be written to {checkpoint}")
+
+    loop = Loop(learner, shares, rules)
+    history, store = loop.ledger.history, None
+    if checkpoint is not None:
+        parts = {"the loop": loop, "the scheme": learner, "the link": loop.channel}
+        store = Checkpoint(Path(checkpoint), {**(settings or {}), **vars(rules)}, parts)
+        loop.resume(store.load())
+    table = None if history_file is None else HistoryFile(Path(history_file))
+
+    def result() -> Run:
+        run = loop.result()
+        if table:
+            table.update(history)
+        return replace(run, weights=exported(run.weights))
+
+    # Within a round the state is torn: generators have moved on, and the model hasn't.
+    torn = False
+    with _deferred_signals() as caught:
+        try:
+            while not (loop.ending or caught):
+                torn = True
+                latest = loop.step()
+                torn = False
+                if store:
+                    store.save_if_due(history)
+                if latest and table:
+                    table.update(history)
+                if latest and on_round:
+                    on_round(replace(latest, weights=exported(loop.weights).copy()))
+        except KeyboardInterrupt:
+            caught.append(signal.SIGINT)
+        finally:
+            if store and not torn:
+                store.save(history)
+    if caught:
+        raise Interrupted(result(), caught[0])
+    return result()
+
+
+@contextmanager
+def _deferred_signals() -> Iterator[list[int]]:
+    """Note a first Ctrl-C or SIGTERM, and raise at a second. Handlers that the caller set are left alone."""
+    caught: list[int] = []
+
+    # Raised at once, the exception could land inside a solver or a compiled kernel that swallows it.
+    def note(number: int, _: object) -> None:
+        caught.append(number)
+        if len(caught) > 1:
+            raise KeyboardInterrupt
+
+    defaults = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
+    main = threading.current_thread() is threading.main_thread()
+    taken = [number for number, handler in defaults.items() if main and signal.getsignal(number) is handler]
+    for number in taken:
+        signal.signal(number, note)
+    try:
+        yield caught
+    finally:
+        for number in taken:
+            signal.signal(number, defaults[number])  # type: ignore[arg-type]

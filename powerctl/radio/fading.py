@@ -19,6 +19,9 @@ _SAMPLE_NOISE = 1e-3
 class CorrelatedFading:
     """Independent power gains of mean and variance 1, with autocorrelation exp(-lag² / (2 coherence²))."""
 
+    #: What changes in a run, and so goes into its checkpoint.
+    saved = ("_rng", "_white", "_oldest")
+
     def __init__(self, shape: tuple[int, int], coherence: float, rng: np.random.Generator) -> None:
         reach = math.ceil(4 * coherence)
         taps = np.exp(-0.5 * (np.arange(-reach, reach + 1) / coherence) ** 2)
@@ -38,6 +41,8 @@ class CorrelatedFading:
 
 class FadingForecast:
     """One Gaussian process per user and block, fitted to that pair's latest ``window`` samples."""
+
+    saved = ("_samples", "_ahead")
 
     def __init__(self, prior_mean: Floats, coherence: float, window: int) -> None:
         self._prior_mean = prior_mean

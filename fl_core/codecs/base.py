@@ -1,6 +1,7 @@
 """The interface of a codec, and the checks that every codec shares."""
 
 from abc import ABC, abstractmethod
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -20,6 +21,9 @@ class Codec(ABC):
     A new codec implements `_encode` and `_decode`, which receive checked arguments.
     """
 
+    error_feedback: ClassVar[bool] = False
+    """Whether a run that names no `coding` sends later what this codec drops."""
+
     def encode(self, vector: ArrayLike) -> bytes:
         """The message for a vector of finite numbers within the range of float32."""
         values = np.asarray(vector)
@@ -38,8 +42,7 @@ class Codec(ABC):
 
     def decode(self, data: bytes, size: int) -> FloatArray:
         """The `size` entries that a message stands for. A message of the wrong length is refused."""
-        check_count("size", size, most=MAX_SIZE)
-        return self._decode(Reader(data), int(size))
+        return self._decode(Reader(data), check_count("size", size, most=MAX_SIZE))
 
     @abstractmethod
     def _encode(self, vector: Vector, peak: float) -> bytes:

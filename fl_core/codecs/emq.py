@@ -62,6 +62,8 @@ class EMQ(Codec):
     The digit 0 costs one bit, 1 costs two, and the others five. Mahmoudi (2025), section 5.4.3.
     """
 
+    error_feedback = True
+
     def _encode(self, vector: Vector, peak: float) -> bytes:
         power = exponent(peak)
         digits = np.empty(bytes_for(5 * len(vector)) + 1, dtype=np.uint8)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fl_core.arrays import FloatArray
-from fl_core.checks import check_between, check_count
+from fl_core.checks import check_between, store_count
 from fl_core.codecs.base import Codec, Reader, Vector, wrong_length
 from fl_core.codecs.fitted_kernels import read_message, write_message
 from fl_core.codecs.packing import bytes_for
@@ -35,6 +35,8 @@ class Fitted(Codec):
     describes itself: any `Fitted` decodes it.
     """
 
+    error_feedback = True
+
     bits_per_entry: float | None = None
     allowance: int | None = field(default=None, kw_only=True)
     """Bits for the whole message, in place of `bits_per_entry`."""
@@ -47,7 +49,7 @@ class Fitted(Codec):
                     f"bits per entry must be at most {MOST_BITS_PER_ENTRY}, not {self.bits_per_entry!r}"
                 )
         if self.allowance is not None:
-            check_count("allowance", self.allowance, least=LEAST_ALLOWANCE, most=2**62)
+            store_count(self, "allowance", least=LEAST_ALLOWANCE, most=2**62)
             if self.bits_per_entry is not None:
                 raise ValueError("give the bits per entry or the allowance of a whole message, not both")
 
@@ -57,7 +59,7 @@ class Fitted(Codec):
 
     def _allowed(self, size: int) -> int:
         if self.allowance is not None:
-            return int(self.allowance)
+            return self.allowance
         if self.bits_per_entry is None:
             raise ValueError(
                 "Fitted() has no allowance. Give it bits per entry, as in Fitted(0.1), "

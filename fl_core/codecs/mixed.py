@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fl_core.arrays import FloatArray
-from fl_core.checks import check_between, check_count
+from fl_core.checks import check_between, store_count
 from fl_core.codecs.base import Codec, Reader, Vector, radius_field
 from fl_core.codecs.packing import (
     read_flags,
@@ -30,9 +30,8 @@ class MixedResolution(Codec):
     threshold: float
 
     def __post_init__(self) -> None:
-        check_count("bits", self.bits, least=2, most=32)
+        store_count(self, "bits", least=2, most=32)
         check_between("threshold", self.threshold, 0, 1)
-        object.__setattr__(self, "bits", int(self.bits))
 
     def _grid(self, radius: float) -> tuple[float, float]:
         """The lowest level of the large entries, and the spacing of their levels."""

@@ -14,6 +14,8 @@ from fl_core.codecs.packing import read_positions, write_positions
 class TopQ(Codec):
     """The ``ceil(fraction * d)`` largest entries as float32, with their positions. The rest are zero."""
 
+    error_feedback = True
+
     fraction: float
 
     def __post_init__(self) -> None:

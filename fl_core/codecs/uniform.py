@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fl_core.arrays import FloatArray, IntArray
-from fl_core.checks import check_count
+from fl_core.checks import store_count
 from fl_core.codecs.base import Codec, Reader, Vector, radius_field
 from fl_core.codecs.packing import read_integers, write_integers
 
@@ -32,9 +32,7 @@ class Uniform(Codec):
     bits: int
 
     def __post_init__(self) -> None:
-        check_count("bits", self.bits, most=32)
-        # A small NumPy integer would overflow in 2**bits.
-        object.__setattr__(self, "bits", int(self.bits))
+        store_count(self, "bits", most=32)
 
     def _encode(self, vector: Vector, peak: float) -> bytes:
         radius, header = radius_field(peak)

@@ -10,7 +10,6 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import fl_core as fl
-from fl_core.codecs import Fitted
 from powerctl.tables import track, write_csv
 
 CODECS = {
@@ -20,8 +19,8 @@ CODECS = {
     "top-q": fl.TopQ(0.01),
     "mixed": fl.MixedResolution(10, 0.2),
     "emq": fl.EMQ(),
-    "fitted": Fitted(0.1),
-    "fitted, 2 bits": Fitted(2),
+    "fitted": fl.Fitted(0.1),
+    "fitted, 2 bits": fl.Fitted(2),
 }
 
 

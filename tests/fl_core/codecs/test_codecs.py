@@ -7,8 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from fl_core import EMQ, Aquila, Float32, MixedResolution, TopQ, Uniform
-from fl_core.codecs import Fitted
+from fl_core import EMQ, Aquila, Fitted, Float32, MixedResolution, TopQ, Uniform
 
 CODECS = [Float32(), Uniform(1), Uniform(4), Uniform(32), Aquila(), TopQ(0.3), MixedResolution(4, 0.2), EMQ()]
 CODECS += [Fitted(0.1), Fitted(8)]

@@ -10,7 +10,14 @@ from fl_core.coding import Direct, ErrorFeedback, Innovation
 from fl_core.history import Ending, Interrupted, Round, Run
 from fl_core.link import Channel, Delivery, DownlinkCost, FreeLink, Link, LinkError, Overloaded, Uploads
 from fl_core.schemes.base import Scheme
+from fl_core.schemes.distillation import FD
 from fl_core.schemes.fedavg import FedAvg
+from fl_core.schemes.fld import FLD, Mix2FLD, MixFLD
+from fl_core.schemes.heteromodal import Heteromodal, PowerForecast
+from fl_core.schemes.split import SplitLearning
+from fl_core.schemes.swarm import Flight, Swarm
+from fl_core.schemes.tripartite import Tripartite
+from fl_core.schemes.xormix import XorMixFL
 from fl_core.selection import Candidates, Sample, Selection
 from fl_core.server import Received, ServerAdam, ServerSGD, ServerStep
 from fl_core.stopping import CausalStop, FirstArrivals, StopRule
@@ -24,6 +31,8 @@ from fl_core.training import train
 
 __all__ = [
     "EMQ",
+    "FD",
+    "FLD",
     "MLP",
     "SGD",
     "AdaDelta",
@@ -48,20 +57,25 @@ __all__ = [
     "FedAvg",
     "FirstArrivals",
     "Fitted",
+    "Flight",
     "Float32",
     "FreeLink",
     "GradientDescent",
+    "Heteromodal",
     "Innovation",
     "Interrupted",
     "Link",
     "LinkError",
     "LocalStep",
     "Logistic",
+    "Mix2FLD",
+    "MixFLD",
     "MixedResolution",
     "Model",
     "Optimizer",
     "Outlook",
     "Overloaded",
+    "PowerForecast",
     "Prices",
     "Received",
     "Round",
@@ -72,11 +86,15 @@ __all__ = [
     "ServerAdam",
     "ServerSGD",
     "ServerStep",
+    "SplitLearning",
     "StopRule",
+    "Swarm",
     "TopQ",
+    "Tripartite",
     "Uniform",
     "Uploads",
     "User",
+    "XorMixFL",
     "load_data",
     "train",
 ]

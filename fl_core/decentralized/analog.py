@@ -6,11 +6,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import hyperu
 
 from fl_core.checks import check_between, check_count
 from fl_core.decentralized.layout import Layout
-from fl_core.decentralized.losses import Loss
-from fl_core.decentralized.method import Step
+from fl_core.decentralized.method import Step, Workers
+
+
+def bits_per_use(snr_db: float) -> float:
+    """The ergodic capacity of a Rayleigh channel of this mean SNR: what digital uploads get from it."""
+    if snr_db == math.inf:
+        return math.inf
+    # U(1, 1, x) is exp(x) E1(x), whose factors overflow at a low SNR.
+    return float(hyperu(1, 1, 10 ** (-snr_db / 10))) / math.log(2)
 
 
 @dataclass(frozen=True)
@@ -35,13 +43,13 @@ class AnalogADMM:
         if not (-300 <= self.snr_db <= 300 or self.snr_db == math.inf):
             raise ValueError(f"snr_db must be from -300 to 300, or inf for no noise, not {self.snr_db!r}")
 
-    def steps(self, loss: Loss, layout: Layout, rng: np.random.Generator) -> Iterator[Step]:
+    def steps(self, loss: Workers, layout: Layout, rng: np.random.Generator) -> Iterator[Step]:
         shape = (loss.workers, loss.size)
         everyone = np.arange(loss.workers)
         # The published dual is complex and always parallel to the channel. Its real weight is kept in
         # its place, because that is the part which must survive a change of channel.
-        models, duals = np.zeros((2, *shape))
-        server = np.zeros(loss.size)
+        models, duals = loss.first_models(), np.zeros(shape)
+        server = models.mean(axis=0)
         snr = 10 ** (self.snr_db / 10)
         symbol_energy = layout.server_distances**2 * layout.noise_density
 
@@ -62,4 +70,4 @@ class AnalogADMM:
             duals = duals + penalty * (models - server)
 
             energy = loss.size * snr * float(symbol_energy @ powers) / loudest if loudest else 0.0
-            yield Step(models, duals, messages=loss.workers, bits=0, energy=energy)
+            yield Step(models, duals, messages=loss.workers, bits=0, energy=energy, server=server)

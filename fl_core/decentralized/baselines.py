@@ -8,10 +8,10 @@ import numpy as np
 from fl_core.checks import check_between
 from fl_core.decentralized.layout import Layout
 from fl_core.decentralized.losses import Loss
-from fl_core.decentralized.method import Step, check_width, message_bits, received
+from fl_core.decentralized.method import Step, Workers, check_width, message_bits, received
 
 
-def _uploads(loss: Loss, layout: Layout, bits: int | None) -> tuple[int, int, float]:
+def _uploads(loss: Workers, layout: Layout, bits: int | None) -> tuple[int, int, float]:
     """The messages, bits and joules of one upload from every worker."""
     payload = message_bits(loss.size, bits)
     return loss.workers, loss.workers * payload, layout.energy(payload, layout.server_distances)
@@ -52,12 +52,12 @@ class ServerADMM:
     def __post_init__(self) -> None:
         check_between("rho", self.rho)
 
-    def steps(self, loss: Loss, layout: Layout, rng: np.random.Generator) -> Iterator[Step]:
+    def steps(self, loss: Workers, layout: Layout, rng: np.random.Generator) -> Iterator[Step]:
         cost = _uploads(loss, layout, None)
         everyone = np.arange(loss.workers)
         penalty = np.full((loss.workers, 1), float(self.rho))
-        models, duals = np.zeros((2, loss.workers, loss.size))
+        models, duals = loss.first_models(), np.zeros((loss.workers, loss.size))
         while True:
             models = loss.minimize(everyone, duals - penalty * models.mean(axis=0), penalty, models)
             duals = duals + penalty * (models - models.mean(axis=0))
-            yield Step(models, duals, *cost)
+            yield Step(models, duals, *cost, server=models.mean(axis=0))

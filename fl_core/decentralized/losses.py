@@ -62,6 +62,9 @@ class Loss(ABC):
         #: Orthonormal columns that span the samples. The data says nothing about other directions.
         self.span = directions[singular > singular[0] * max(self.features.shape) * np.finfo(float).eps].T
 
+    def first_models(self) -> FloatArray:
+        return np.zeros((self.workers, self.size))
+
     @abstractmethod
     def optimum(self) -> FloatArray:
         """The model of least pooled loss; the shortest one if there are many."""

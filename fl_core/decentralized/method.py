@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fl_core.arrays import FloatArray
 from fl_core.checks import check_count
@@ -22,6 +23,21 @@ class Step(NamedTuple):
     messages: int
     bits: int
     energy: float
+    server: FloatArray | None = None
+    """The server's own model, where it keeps one apart from the workers'."""
+
+
+class Workers(Protocol):
+    """What ADMM with a server needs of its workers: a start, and a local solve that may be inexact."""
+
+    workers: int
+    size: int
+
+    def first_models(self) -> FloatArray: ...
+
+    def minimize(
+        self, group: NDArray[np.intp], linear: FloatArray, penalty: FloatArray, start: FloatArray
+    ) -> FloatArray: ...
 
 
 class Method(Protocol):

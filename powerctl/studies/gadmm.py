@@ -1,7 +1,6 @@
 """Error against energy for the ADMM family, on the diabetes regression (Park et al., Figures 2 to 5)."""
 
 import itertools
-import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
@@ -10,12 +9,12 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
-from scipy.special import exp1
 from sklearn.datasets import load_diabetes
 from sklearn.preprocessing import scale
 
 from fl_core import decentralized
 from fl_core.decentralized import GADMM, AnalogADMM, GradientDescent, Layout, ServerADMM, Trace
+from fl_core.decentralized.analog import bits_per_use
 from powerctl.tables import track, write_csv
 
 _TARGET = 1e-4
@@ -128,8 +127,7 @@ def _curve(method: Any, trace: Trace) -> dict[str, Any]:
     """The error after each iteration, and the costs up to it."""
     numbers, bits = np.arange(1, trace.iterations + 1), trace.iteration_bits.cumsum()
     # Digital uploads take turns, at the ergodic capacity of a Rayleigh channel. Analog ones overlap.
-    snr = 10 ** (max(_SNRS_DB) / 10)
-    capacity = math.exp(1 / snr) * exp1(1 / snr) / math.log(2)
+    capacity = bits_per_use(max(_SNRS_DB))
     return {
         "iteration": numbers,
         "error": trace.errors,

@@ -64,7 +64,7 @@ class Innovation:
     """Encode the update minus what the server last decoded from that user, as LAQ and AQUILA do.
 
     With `skip`, a user whose innovation is small stays silent and the server uses its last update again.
-    That is the rule of Sun et al. (2019).
+    That is the rule of Sun et al. (2019), without its allowance for quantization errors.
     """
 
     skip: bool = False
@@ -115,27 +115,22 @@ class _InnovationCoder(Coder):
 class _LazyCoder(_InnovationCoder):
     """An update is the gradient times the learning rate, which therefore cancels out of the rule."""
 
-    saved = ("held", "moves", "held_error", "silence")
+    saved = ("held", "moves", "silence")
 
     def __init__(self, users: int, size: int) -> None:
         super().__init__(users, size)
         self.moves: deque[float] = deque(maxlen=_MOVES)
-        self.error, self.held_error = np.zeros(users), np.zeros(users)
         # The server holds nothing yet, so everyone's first upload is due.
         self.silence = np.full(users, _MAX_SILENCE)
 
     def encode(self, user: int, payload: FloatArray, codec: Codec) -> bytes:
-        message = codec.encode(payload)
-        news = codec.decode(message, self.size)
-        self.error[user] = np.sum((payload - news) ** 2)
-        noise = _MOVE_WEIGHT * sum(self.moves) + 3 * (self.error[user] + self.held_error[user])
-        return b"" if news @ news < noise and self.silence[user] < _MAX_SILENCE else message
+        # The published threshold adds three times the quantization errors. Under 5 bits those can exceed
+        # any innovation, and then the server repeats the first round's updates until the model is ruined.
+        small = payload @ payload < _MOVE_WEIGHT * sum(self.moves)
+        return b"" if small and self.silence[user] < _MAX_SILENCE else codec.encode(payload)
 
     def receive(self, user: int, payload: FloatArray, message: bytes, codec: Codec) -> FloatArray:
-        if message:
-            self.silence[user], self.held_error[user] = 0, self.error[user]
-        else:
-            self.silence[user] += 1
+        self.silence[user] = 0 if message else self.silence[user] + 1
         return super().receive(user, payload, message, codec)
 
     def moved(self, change: FloatArray) -> None:

@@ -29,7 +29,7 @@ class FixedBits:
 
 
 @dataclass(frozen=True)
-class AlaqBits:
+class AlaqBits(ALAQ):
     """A-LAQ: a warm-up at `max_bits`, one round at `start_bits`, then widths that shrink with progress.
 
     The warm-up lasts `warmup` rounds or, by default, until the loss first falls by less than its mean

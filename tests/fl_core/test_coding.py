@@ -29,6 +29,7 @@ def test_error_feedback_loses_nothing_in_the_long_run():
 
 def test_a_lazy_user_speaks_first_and_then_after_a_hundred_silent_rounds():
     coder = fl.Innovation(skip=True).open(1, 40)
+    coder.moved(100 * UPDATE)
     spoke = [exchange(coder, fl.Uniform(2), UPDATE)[0] for _ in range(204)]
     assert np.flatnonzero(spoke).tolist() == [0, 101, 202]
 
@@ -54,3 +55,37 @@ def test_a_round_in_which_everyone_is_silent_costs_only_its_computation(digits):
     assert silent[0].latency == pytest.approx(719 * 20_000 / 2e9)
     assert silent[0].loss < silent[0].loss_before
     assert run.accuracy > 0.9
+
+
+@pytest.mark.parametrize(
+    ("width", "settings"),
+    [
+        (2, {}),
+        (2, {"optimizer": fl.GradientDescent()}),
+        (3, {"model": fl.MLP(), "split": fl.Dirichlet()}),
+    ],
+)
+def test_skipping_saves_bits_and_keeps_the_accuracy_on_a_coarse_grid(digits, width, settings):
+    always, lazy = (
+        fl.train(digits, codec=fl.Uniform(width), coding=fl.Innovation(skip), **settings) for skip in (False, True)
+    )
+    assert lazy.accuracy > always.accuracy - 0.025
+    assert lazy.bits < 0.9 * always.bits
+
+
+@pytest.mark.parametrize(
+    ("codec", "coding"),
+    [
+        (fl.EMQ(), fl.ErrorFeedback()),
+        (fl.TopQ(0.05), fl.ErrorFeedback()),
+        (fl.Fitted(0.5), fl.ErrorFeedback()),
+        (fl.Uniform(4), fl.Innovation()),
+        (fl.Aquila(), fl.Innovation()),
+        (fl.MixedResolution(4, 0.3), fl.Direct()),
+    ],
+    ids=repr,
+)
+def test_the_codec_chooses_its_coding_but_never_the_optimizer(digits, codec, coding):
+    settings = {"users": 3, "codec": codec, "budget": fl.Budget(rounds=3)}
+    spelled_out = fl.train(digits, coding=coding, optimizer=fl.SGD(), **settings)
+    assert np.array_equal(fl.train(digits, **settings).weights, spelled_out.weights)

@@ -37,7 +37,7 @@ class Checkpoint:
             if not (hasattr(part, "saved") or is_constant(part)):
                 raise unsaveable(name, part)
         fingerprint = Fingerprint(settings)
-        self._path, self._digests = path, fingerprint.digests
+        self.path, self._digests = path, fingerprint.digests
         self._state = [[part for part in parts.values() if hasattr(part, "saved")], fingerprint.stateful]
         self._due = 0.0
         snapshot(self._state, [])
@@ -52,7 +52,7 @@ class Checkpoint:
         state, columns = snapshot(self._state, arrays), _columns(history, Round)
         header = {"format": _FORMAT, "version": VERSION, "settings": self._digests, "state": state}
         header |= {"rounds": len(history), "history": snapshot(columns, arrays), "arrays": len(arrays)}
-        target = self._path.resolve()
+        target = self.path.resolve()
         target.parent.mkdir(parents=True, exist_ok=True)
         partial = target.with_name(target.name + ".partial")
         try:
@@ -67,14 +67,14 @@ class Checkpoint:
 
     def load(self) -> list[Round]:
         """Restore the parts and return the history. If there is no file yet, start one."""
-        if not self._path.exists():
+        if not self.path.exists():
             try:
                 self.save([])
             except OSError as error:
-                raise ValueError(f"the checkpoint {self._path} can't be written: {error}") from error
+                raise ValueError(f"the checkpoint {self.path} can't be written: {error}") from error
             return []
         try:
-            with self._path.open("rb") as raw, np.lib.npyio.NpzFile(raw, allow_pickle=False) as file:
+            with self.path.open("rb") as raw, np.lib.npyio.NpzFile(raw, allow_pickle=False) as file:
                 header = json.loads(file["header"].tobytes())
                 if not (objection := self._objection(header)):
                     arrays: list[NDArray[Any]] = [file[f"arr_{index}"] for index in range(header["arrays"])]
@@ -91,7 +91,7 @@ class Checkpoint:
         ) as error:
             objection = f"is damaged, or is not a checkpoint ({error})"
         raise ValueError(
-            f"{self._path} {objection}. It was left as it is: to start afresh, choose another file"
+            f"{self.path} {objection}. It was left as it is: to start afresh, choose another file"
         )
 
     def _objection(self, header: dict[str, Any]) -> str | None:

@@ -168,11 +168,15 @@ class Interrupted(KeyboardInterrupt):
         return type(self), (self.run, self.signal)
 
 
+class WriteFailure(RuntimeWarning):
+    """A checkpoint or history file that could be written at the start no longer can. The run goes on."""
+
+
 class HistoryFile:
     """A CSV file that gains a row as soon as a round ends. An old file stays until there is a first row."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._written = path, 0
+        self.path, self._written = path, 0
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.open("a").close()
@@ -180,10 +184,14 @@ class HistoryFile:
             raise ValueError(f"the history file {path} can't be written: {error}") from error
 
     def update(self, history: list[Round]) -> None:
+        if not history:
+            return
         rows = [past.row() for past in history[self._written :]]
-        with self._path.open("a" if self._written else "w", newline="", encoding="utf-8") as file:
+        # After a failed write the file may end in half a row, so the next one starts it afresh.
+        written, self._written = self._written, 0
+        with self.path.open("a" if written else "w", newline="", encoding="utf-8") as file:
             writer = csv.writer(file)
-            if rows and not self._written:
+            if not written:
                 writer.writerow(rows[0])
             writer.writerows(row.values() for row in rows)
         self._written = len(history)

@@ -2,6 +2,7 @@
 
 import signal
 import threading
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -12,7 +13,7 @@ from fl_core.arrays import FloatArray
 from fl_core.budget import DEFAULT_ROUNDS, Budget, Computation
 from fl_core.checkpoint import Checkpoint
 from fl_core.checks import check_part
-from fl_core.history import HistoryFile, Interrupted, Round, Run
+from fl_core.history import HistoryFile, Interrupted, Round, Run, WriteFailure
 from fl_core.link import DownlinkModel, FreeLink, Link
 from fl_core.loop import Loop, Rules
 from fl_core.schemes.base import Learner
@@ -66,10 +67,20 @@ def drive(
         loop.resume(store.load())
     table = None if history_file is None else HistoryFile(Path(history_file))
 
+    failed: set[Path] = set()
+
+    def write(path: Path, save: Callable[[list[Round]], None]) -> None:
+        try:
+            save(history)
+        except OSError as error:
+            if path not in failed:
+                failed.add(path)
+                warnings.warn(f"{path} can't be written: {error}", WriteFailure, stacklevel=2)
+
     def result() -> Run:
         run = loop.result()
         if table:
-            table.update(history)
+            write(table.path, table.update)
         return replace(run, weights=exported(run.weights))
 
     # Within a round the state is torn: generators have moved on, and the model hasn't.
@@ -81,16 +92,16 @@ def drive(
                 latest = loop.step()
                 torn = False
                 if store:
-                    store.save_if_due(history)
+                    write(store.path, store.save_if_due)
                 if latest and table:
-                    table.update(history)
+                    write(table.path, table.update)
                 if latest and on_round:
                     on_round(replace(latest, weights=exported(loop.weights).copy()))
         except KeyboardInterrupt:
             caught.append(signal.SIGINT)
         finally:
             if store and not torn:
-                store.save(history)
+                write(store.path, store.save)
     if caught:
         raise Interrupted(result(), caught[0])
     return result()

@@ -92,9 +92,10 @@ def train(
     options |= {"bits": bits, "server": server}
     for name, value in (options | {"selection": selection, "participation": participation}).items():
         if value is not None and name not in scheme.takes:
+            reason = f", because {scheme.exchanges}" if scheme.exchanges else ""
             raise ValueError(
-                f"{type(scheme).__name__} would ignore {name}. Of the options that depend on the scheme, "
-                f"it takes only: {', '.join(scheme.takes)}"
+                f"{type(scheme).__name__} would ignore {name}{reason}. Of the options that depend on the "
+                f"scheme, it takes only: {', '.join(scheme.takes)}"
             )
     every = scheme.evaluate_every if evaluate_every is None else evaluate_every
     rules = Rules(

@@ -119,6 +119,8 @@ class Scheme(ABC):
 
     takes: ClassVar[tuple[str, ...]] = ("model", "optimizer", "split", "selection")
     """The options of `train` that the scheme heeds, of those that not every scheme does."""
+    exchanges: ClassVar[str] = ""
+    """Why it takes no others, as in "its users send outputs, not model updates"."""
     default_rounds: ClassVar[int | None] = DEFAULT_ROUNDS
     """The limit of a run that sets none. With None, the scheme must finish by itself."""
     default_users: ClassVar[int | None] = None

@@ -67,7 +67,8 @@ def test_a_round_in_which_everyone_is_silent_costs_only_its_computation(digits):
 )
 def test_skipping_saves_bits_and_keeps_the_accuracy_on_a_coarse_grid(digits, width, settings):
     always, lazy = (
-        fl.train(digits, codec=fl.Uniform(width), coding=fl.Innovation(skip), **settings) for skip in (False, True)
+        fl.train(digits, codec=fl.Uniform(width), coding=fl.Innovation(skip), **settings)
+        for skip in (False, True)
     )
     assert lazy.accuracy > always.accuracy - 0.025
     assert lazy.bits < 0.9 * always.bits

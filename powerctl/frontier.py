@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from powerctl.solve import solve
 from problems import MinMaxLatency, Uplink
-from problems.checks import Matrix, PerUser, Vector, number
-from problems.integers import whole_number
+from problems.checks import Matrix, Vector, number, whole_number
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,7 +20,12 @@ class Frontier:
 
 
 def frontier(
-    uplink: Uplink, bits: PerUser, *, compute_time: PerUser = 0.0, points: int = 100, stretch: float = 10.0
+    uplink: Uplink,
+    bits: ArrayLike,
+    *,
+    compute_time: ArrayLike = 0.0,
+    points: int = 100,
+    stretch: float = 10.0,
 ) -> Frontier:
     """The exact energy-latency frontier, from the shortest possible round to `stretch` times as long.
 

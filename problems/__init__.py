@@ -5,6 +5,10 @@ from problems.discrete.alaq import ALAQ
 from problems.discrete.bit_schedule import BitSchedule, Schedule
 from problems.discrete.block_assignment import Assignment, BlockAssignment
 from problems.discrete.independent_set_schedule import IndependentSetSchedule, Selection
+from problems.networks.adaptive import AdaptiveUplink, Receiver
+from problems.networks.base import Network, Pilots
+from problems.networks.downlink import Downlink
+from problems.networks.interference import Factored
 from problems.networks.uplink import Uplink
 from problems.power.allocation import Allocation, BalancedAllocation, BudgetAllocation, Reception
 from problems.power.balanced_weight import BalancedWeight
@@ -21,6 +25,7 @@ from problems.power.weighted_energy_straggler import WeightedEnergyStraggler
 
 __all__ = [
     "ALAQ",
+    "AdaptiveUplink",
     "Allocation",
     "Assignment",
     "BalancedAllocation",
@@ -28,6 +33,8 @@ __all__ = [
     "BitSchedule",
     "BlockAssignment",
     "BudgetAllocation",
+    "Downlink",
+    "Factored",
     "IndependentSetSchedule",
     "MaxMinEfficiency",
     "MaxMinRate",
@@ -35,8 +42,11 @@ __all__ = [
     "MaxSumRate",
     "MinMaxLatency",
     "MinPower",
+    "Network",
+    "Pilots",
     "PowerProblem",
     "Problem",
+    "Receiver",
     "Reception",
     "RoundGap",
     "Schedule",

@@ -1,13 +1,21 @@
 """What every problem offers to the judge."""
 
 from abc import ABC, abstractmethod
-from dataclasses import fields
-from typing import Any, ClassVar, Generic, TypeVar
+from dataclasses import dataclass, field, fields
+from functools import partial
+from typing import Any, ClassVar, Generic, TypeVar, dataclass_transform
 
+Record = TypeVar("Record")
 Solution = TypeVar("Solution")
 
 #: A point is valid if every constraint holds to this relative error.
 VALIDITY = 1e-6
+
+
+@dataclass_transform(eq_default=False, field_specifiers=(field,))
+def record(kind: type[Record]) -> type[Record]:
+    """A frozen dataclass. Type checkers aren't told that it is frozen, or they would ignore `PerUser`."""
+    return dataclass(frozen=True, eq=False, repr=False, init="__init__" not in vars(kind))(kind)
 
 
 class Frozen:
@@ -16,9 +24,13 @@ class Frozen:
     def _store(self, **values: Any) -> None:
         vars(self).update(values)
 
-    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+    def arguments(self) -> dict[str, Any]:
+        """The keywords that build an equal object."""
+        return {field.name: getattr(self, field.name) for field in fields(self) if field.init}  # type: ignore[arg-type]
+
+    def __reduce__(self) -> tuple[Any, ...]:
         # Rebuilding keeps the copies read-only, and leaves derived matrices out of the pickle.
-        return type(self), tuple(getattr(self, field.name) for field in fields(self) if field.init)  # type: ignore[arg-type]
+        return partial(type(self), **self.arguments()), ()
 
 
 class Problem(Frozen, ABC, Generic[Solution]):

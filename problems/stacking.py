@@ -19,8 +19,12 @@ def stack(records: Sequence[Record]) -> Record:
     stacked = object.__new__(type(first))
     names = [field.name for field in fields(first)]
     for name in [*names, "normalized"] if isinstance(first, PowerProblem) else names:
+        if name == "pilots":
+            continue
         values = list(map(attrgetter(name), records))
         vars(stacked)[name] = stack(values) if is_dataclass(values[0]) else read_only(np.array(values))
+    if hasattr(first, "bandwidth"):
+        vars(stacked).update(_rate_per_nat=stacked.bandwidth[:, None] / np.log(2), _whole_band=1.0)
     return stacked  # type: ignore[no-any-return]
 
 

@@ -9,8 +9,7 @@ from scipy import sparse
 from powerctl.backend import UnsupportedProblem
 from powerctl.engines.forms import Engine, LinearProgram
 from problems import BitSchedule, BlockAssignment, IndependentSetSchedule
-from problems.checks import Vector
-from problems.integers import Integers
+from problems.checks import Integers, Vector
 
 MAX_VARIABLES = 100_000
 # HiGHS stops at an absolute gap of 1e-6 and ignores gains under 1e-7, so the optimum is scaled up to this.

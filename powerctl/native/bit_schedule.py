@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 from powerctl.backend import Candidate, Limits, UnsupportedProblem
 from powerctl.compiled import kernel
 from problems import BitSchedule
-from problems.checks import Matrix, Vector
-from problems.integers import Integers
+from problems.checks import Integers, Matrix, Vector
 
 # The dynamic program keeps four bytes for each round and total of levels.
 MAX_STATES = 50_000_000

@@ -7,8 +7,7 @@ from scipy.optimize import linear_sum_assignment
 
 from powerctl.backend import Candidate, Limits
 from problems import BlockAssignment
-from problems.checks import Matrix, Vector
-from problems.integers import Integers
+from problems.checks import Integers, Matrix, Vector
 
 
 def block_assignment(problem: BlockAssignment, limits: Limits) -> Candidate:

@@ -12,8 +12,7 @@ from scipy import linalg, optimize
 
 from powerctl.backend import Limits, UnsupportedProblem
 from problems import IndependentSetSchedule
-from problems.checks import Vector
-from problems.integers import Integers, whole_number
+from problems.checks import Integers, Vector, whole_number
 
 State = NDArray[np.complex128]
 

@@ -6,8 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from problems.base import Problem
-from problems.checks import Vector, number, read_only, real_array
-from problems.integers import Integers, whole_number, whole_vector
+from problems.checks import Integers, Vector, number, read_only, real_array, whole_number, whole_vector
 
 MAX_ROUNDS = 10_000
 MAX_BITS = 32

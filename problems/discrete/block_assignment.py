@@ -5,8 +5,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from problems.base import Problem
-from problems.checks import Vector, read_only, real_array
-from problems.integers import Integers, whole_vector
+from problems.checks import Integers, Vector, read_only, real_array, whole_vector
 
 MAX_PAIRS = 1_000_000
 

@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from problems.base import Problem
-from problems.checks import PerUser, per_user, read_only, real_array
-from problems.integers import Integers, whole_array, whole_vector
+from problems.checks import Integers, per_user, read_only, real_array, whole_array, whole_vector
 from problems.networks.uplink import Uplink
 
 MAX_USERS = 1_000
@@ -63,7 +62,7 @@ class IndependentSetSchedule(Problem[Selection]):
         self._store(weights=read_only(weights), conflicts=pairs)
 
     @classmethod
-    def from_uplink(cls, uplink: Uplink, sinr_targets: PerUser, weights: PerUser | None = None) -> Self:
+    def from_uplink(cls, uplink: Uplink, sinr_targets: ArrayLike, weights: ArrayLike | None = None) -> Self:
         """Two users conflict if either misses its linear SINR target when just they send, at full power.
 
         `weights` defaults to each user's rate when it sends alone. A user who misses its target even then

@@ -1,18 +1,19 @@
-"""The radio as every power problem sees it."""
+"""The uplink, in which each user has its own power limit."""
 
-import math
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from problems.base import Frozen
-from problems.checks import Matrix, PerUser, Vector, number, per_user, read_only, square_gains
+from problems.base import record
+from problems.checks import Mask, PerUser, per_user
+from problems.networks.base import Network, Pilots
+from problems.networks.interference import checked
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Uplink(Frozen):
+@record
+class Uplink(Network):
     """Users who share one channel, behind any linear receiver::
 
         sinr_j = signal_j powers_j / (sum_i interference[j, i] powers_i + noise_j)
@@ -20,65 +21,53 @@ class Uplink(Frozen):
 
     The row of `interference` is the victim, and its diagonal is self-interference. Gains are linear,
     `max_power` is in watts, and `bandwidth` is in hertz, net of pilots.
+
+    `interference` may be a SciPy sparse matrix or `Factored`. With count × users × users it is a stack of
+    networks, whose other fields may be count × users, and ``stack[index]`` is an ordinary one.
     """
 
     signal: PerUser
-    interference: Matrix
+    interference: Any
     noise: PerUser
     bandwidth: float
     max_power: PerUser
+    pilots: Pilots | None = None
 
     def __post_init__(self) -> None:
-        interference = read_only(square_gains("interference", self.interference))
-        users = len(interference)
-        self._store(
-            signal=per_user("signal", self.signal, users),
-            interference=interference,
-            noise=per_user("noise", self.noise, users, positive=True),
-            bandwidth=number("bandwidth", self.bandwidth, positive=True),
-            max_power=per_user("max_power", self.max_power, users, positive=True),
-        )
+        self._check_channel()
+        self._store(max_power=per_user("max_power", self.max_power, self.users, self.count, positive=True))
 
     @classmethod
-    def from_gains(
-        cls, gains: ArrayLike, *, noise: PerUser, bandwidth: float, max_power: PerUser
-    ) -> "Uplink":
+    def from_gains(cls, gains: Any, *, noise: ArrayLike, bandwidth: float, max_power: ArrayLike) -> "Uplink":
         """An interference channel: `gains[j, i]` is the linear gain from user i to user j's receiver."""
-        interference = square_gains("gains", gains)
-        signal = interference.diagonal().copy()
-        np.fill_diagonal(interference, 0)
-        return cls(signal, interference, noise, bandwidth, max_power)
+        cross = checked("gains", gains).copy()
+        if isinstance(cross, np.ndarray):
+            own = np.arange(cross.shape[-1])
+            signal, cross[..., own, own] = cross[..., own, own], 0
+            cross.flags.writeable = False
+        else:
+            signal, cross = cross.diagonal(), cross.tocoo()
+            cross.data[cross.row == cross.col] = 0
+        return Uplink(signal, cross, noise, bandwidth, max_power)
 
-    @property
-    def users(self) -> int:
-        return int(self.signal.shape[-1])
+    def _among(self, mask: Mask) -> dict[str, Any]:
+        return {**super()._among(mask), "max_power": self.max_power[..., mask]}
 
-    def sinr(self, powers: ArrayLike) -> Vector:
-        """Each user's linear SINR at `powers`, in watts."""
-        return self.receive(per_user("powers", powers, self.users))[0]
+    def __getitem__(self, index: Any) -> "Uplink":
+        """One network of a stack, or a smaller stack."""
+        if self.count is None:
+            raise TypeError("this Uplink is one network, not a stack. For some of its users, call among()")
+        names = "signal", "interference", "noise", "max_power"
+        return replace(self, **{name: getattr(self, name)[index] for name in names})
 
-    def rates(self, powers: ArrayLike) -> Vector:
-        """Each user's rate in bit/s at `powers`, in watts."""
-        return self.receive(per_user("powers", powers, self.users))[1]
+    def __len__(self) -> int:
+        if self.count is None:
+            raise TypeError("this Uplink is one network, not a stack. Its size is .users")
+        return self.count
 
-    def receive(self, powers: Vector) -> tuple[Vector, Vector]:
-        """SINRs and rates at powers that are already checked."""
-        sinr = self.signal * powers / (np.matvec(self.interference, powers) + self.noise)
-        return sinr, np.log1p(sinr) * self._rate_per_nat
-
-    @cached_property
-    def _rate_per_nat(self) -> Vector:
-        return np.asarray(self.bandwidth / math.log(2))[..., None]
-
-    @cached_property
-    def relative(self) -> tuple[Matrix, Vector]:
-        """Interference and noise at full power, over each victim's own signal at full power."""
-        # The row of a user with no signal is not finite. Problems leave such a user out, or refuse it.
-        with np.errstate(all="ignore"):
-            received = self.signal * self.max_power
-            coupling = self.interference * self.max_power
-            coupling /= received[:, None]
-            return read_only(coupling), read_only(self.noise / received)
+    def __bool__(self) -> bool:
+        return True
 
     def __repr__(self) -> str:
-        return f"Uplink({self.users} users, {self.bandwidth:g} Hz, up to {self.max_power.max():g} W)"
+        size = f"{self.count:,} networks of " if self.count else "sparse, " * self.sparse
+        return f"Uplink({size}{self.users} users, {self.bandwidth:g} Hz, up to {self.max_power.max():g} W)"

@@ -88,7 +88,7 @@ class RateProblem(PowerProblem[Reception]):
     def evaluate(self, point: ArrayLike) -> Reception:
         """SINRs and rates at the given powers, in watts."""
         powers = self._checked_powers(point)
-        return Reception(powers, *self.uplink.receive(powers))
+        return Reception(powers, *self.uplink.receive(powers)[:2])
 
 
 class UploadProblem(PowerProblem[Outcome]):
@@ -98,7 +98,7 @@ class UploadProblem(PowerProblem[Outcome]):
 
     def _upload(self, point: ArrayLike) -> tuple[Vector, Vector, Vector, Vector, Vector]:
         powers = self._checked_powers(point)
-        sinr, rates = self.uplink.receive(powers)
+        sinr, rates, _ = self.uplink.receive(powers)
         if np.count_nonzero(rates) == rates.size:
             latency = self.bits / rates
             return powers, sinr, rates, latency, powers * latency

@@ -1,12 +1,12 @@
 """The data and arithmetic of problems that spend an energy budget and a latency budget."""
 
-from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from problems.checks import PerUser, Vector, number
+from problems.base import record
+from problems.checks import ZERO, PerUser, Vector, number
 from problems.networks.uplink import Uplink
 from problems.power.allocation import BudgetAllocation
 from problems.power.base import UploadProblem
@@ -14,7 +14,7 @@ from problems.power.base import UploadProblem
 Outcome = TypeVar("Outcome", bound=BudgetAllocation)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record
 class BudgetProblem(UploadProblem[Outcome]):
     """Rounds that repeat until a budget is spent::
 
@@ -30,8 +30,8 @@ class BudgetProblem(UploadProblem[Outcome]):
     bits: PerUser
     energy_budget: float
     latency_budget: float
-    compute_time: PerUser = 0.0
-    compute_energy: PerUser = 0.0
+    compute_time: PerUser = ZERO
+    compute_energy: PerUser = ZERO
 
     def __post_init__(self) -> None:
         self._check("bits", "compute_time", "compute_energy")

@@ -1,12 +1,11 @@
-from dataclasses import dataclass
-
+from problems.base import record
 from problems.checks import PerUser
 from problems.networks.uplink import Uplink
 from problems.power.allocation import Reception
 from problems.power.base import RateProblem
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record
 class MaxMinEfficiency(RateProblem):
     """Give the least efficient user the most bits per joule::
 

@@ -1,11 +1,10 @@
-from dataclasses import dataclass
-
+from problems.base import record
 from problems.networks.uplink import Uplink
 from problems.power.allocation import Reception
 from problems.power.base import RateProblem
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record
 class MaxMinRate(RateProblem):
     """Give the worst user the best rate::
 

@@ -1,14 +1,13 @@
-from dataclasses import dataclass
-
 import numpy as np
 
-from problems.checks import PerUser
+from problems.base import record
+from problems.checks import ONE, PerUser
 from problems.networks.uplink import Uplink
 from problems.power.allocation import Reception
 from problems.power.base import RateProblem
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record
 class MaxSumRate(RateProblem):
     """Carry the most traffic in total, even if some users get nothing::
 
@@ -21,7 +20,7 @@ class MaxSumRate(RateProblem):
     unit = "bit/s"
 
     uplink: Uplink
-    weights: PerUser = None
+    weights: PerUser = ONE
 
     def __post_init__(self) -> None:
         if self.weights is None:

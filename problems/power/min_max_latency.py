@@ -1,14 +1,13 @@
-from dataclasses import dataclass
-
 import numpy as np
 
-from problems.checks import PerUser
+from problems.base import record
+from problems.checks import ZERO, PerUser
 from problems.networks.uplink import Uplink
 from problems.power.allocation import Allocation
 from problems.power.base import RoundProblem
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record
 class MinMaxLatency(RoundProblem):
     """Finish the round's slowest upload as early as possible::
 
@@ -21,7 +20,7 @@ class MinMaxLatency(RoundProblem):
 
     uplink: Uplink
     bits: PerUser
-    compute_time: PerUser = 0.0
+    compute_time: PerUser = ZERO
 
     def __post_init__(self) -> None:
         self._check("bits", "compute_time")

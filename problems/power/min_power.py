@@ -1,15 +1,13 @@
-from dataclasses import dataclass
-
 import numpy as np
 
-from problems.base import VALIDITY
+from problems.base import VALIDITY, record
 from problems.checks import PerUser
 from problems.networks.uplink import Uplink
 from problems.power.allocation import Reception
 from problems.power.base import RateProblem
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record
 class MinPower(RateProblem):
     """Meet every user's SINR target with the least total power::
 

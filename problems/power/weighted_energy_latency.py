@@ -1,12 +1,11 @@
-from dataclasses import dataclass
-
+from problems.base import record
 from problems.checks import PerUser
 from problems.networks.uplink import Uplink
 from problems.power.allocation import Allocation
 from problems.power.base import RoundProblem
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record
 class WeightedEnergyLatency(RoundProblem):
     """Trade the users' total energy against their total upload time::
 

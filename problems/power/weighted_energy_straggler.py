@@ -1,12 +1,11 @@
-from dataclasses import dataclass
-
-from problems.checks import PerUser
+from problems.base import record
+from problems.checks import ZERO, PerUser
 from problems.networks.uplink import Uplink
 from problems.power.allocation import Allocation
 from problems.power.base import RoundProblem
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record
 class WeightedEnergyStraggler(RoundProblem):
     """Trade the users' total energy against the time of the slowest one::
 
@@ -20,7 +19,7 @@ class WeightedEnergyStraggler(RoundProblem):
     bits: PerUser
     energy_weight: float
     latency_weight: float
-    compute_time: PerUser = 0.0
+    compute_time: PerUser = ZERO
 
     def __post_init__(self) -> None:
         self._check("bits", "compute_time")

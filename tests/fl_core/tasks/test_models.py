@@ -4,10 +4,10 @@ from scipy.optimize import approx_fprime
 from sklearn.linear_model import LogisticRegression
 
 import fl_core as fl
-from fl_core.tasks.local import User
+from fl_core.tasks.layers import Layers
 
 
-@pytest.mark.parametrize("model", [fl.Logistic(0.1), fl.MLP(3)], ids=repr)
+@pytest.mark.parametrize("model", [fl.Logistic(0.1), fl.MLP(3), fl.MLP((3, 4))], ids=repr)
 def test_the_gradient_is_the_slope_of_the_loss(model, digits):
     rng = np.random.default_rng(0)
     weights = rng.normal(0, 0.3, len(model.initial(digits, rng)))
@@ -38,36 +38,35 @@ def test_the_default_step_suits_features_of_any_scale(model, scale, digits):
     assert fl.train(data, users=4, model=model).accuracy > 0.9
 
 
-class Scripted:
-    """A model whose gradients are given in advance."""
-
-    def __init__(self, gradients):
-        self.gradients = iter(gradients)
-
-    def gradient(self, weights, features, labels):
-        return np.array([next(self.gradients)], dtype=float)
-
-
-def scripted_user(optimizer, gradients):
-    return User(np.ones((4, 1)), np.zeros(4, dtype=int), Scripted(gradients), optimizer, 0.1, None)
+@pytest.mark.parametrize("targets", [(), (3,)])
+@pytest.mark.parametrize("model", [fl.Logistic(regression=True), fl.MLP((3, 4), regression=True)], ids=repr)
+def test_the_gradient_of_a_regression_is_the_slope_of_its_loss(model, targets):
+    rng = np.random.default_rng(0)
+    batch = rng.normal(size=(9, 2)), rng.normal(size=(9, *targets))
+    weights = rng.normal(size=model.layers(fl.Dataset(*batch, *batch, task="regression")).size)
+    assert model.gradient(weights, *batch) == pytest.approx(
+        approx_fprime(weights, model.loss, 1e-7, *batch), rel=1e-4, abs=1e-4
+    )
 
 
-@pytest.mark.parametrize(
-    ("optimizer", "direction"),
-    [
-        (fl.SGD(steps=2), 3 + 4),
-        (fl.AdaGrad(steps=2), 3 / 3 + 4 / 5),
-        (fl.AdaDelta(steps=2, decay=0.75), 3 / (9 / 4) ** 0.5 + 4 / (0.75 * 9 / 4 + 16 / 4) ** 0.5),
-    ],
-)
-def test_two_steps_worked_by_hand_and_a_fresh_start_each_round(optimizer, direction):
-    user = scripted_user(optimizer, [3, 4, 3, 4])
-    assert [user.update(np.zeros(1))[0] for _ in range(2)] == pytest.approx([-0.1 * direction] * 2)
+@pytest.mark.parametrize("model", [fl.Logistic(), fl.MLP((5, 4))], ids=repr)
+def test_soft_labels_give_that_mix_of_the_hard_labels(model, digits):
+    weights = np.random.default_rng(0).normal(0, 0.3, model.layers(digits).size)
+    features, (one, other) = digits.features[:20], digits.labels[:40].reshape(2, 20)
+    soft = 0.3 * np.eye(10)[one] + 0.7 * np.eye(10)[other]
+    for measure in (model.loss, model.gradient):
+        mixed = 0.3 * measure(weights, features, one) + 0.7 * measure(weights, features, other)
+        assert measure(weights, features, soft) == pytest.approx(mixed)
 
 
-def test_adaptive_steps_go_on_until_the_exponent_is_no_larger():
-    rounds = [[50, 2], [2, 20, 3], [1, 1, 0.2], [2, 2, 2, 2, 2], [5, 5, 5, 5, 5]]
-    user = scripted_user(fl.SGD(steps=1, max_steps=5), np.concatenate(rounds))
-    for gradients in rounds:
-        assert user.update(np.zeros(1))[0] == pytest.approx(-0.1 * sum(gradients))
-        assert user.steps == len(gradients)
+def test_a_network_cut_in_two_has_the_gradient_of_the_whole():
+    rng = np.random.default_rng(0)
+    whole, lower, upper = Layers((3, 5, 4, 2)), Layers((3, 5), relu_last=True), Layers((5, 4, 2))
+    weights, inputs, slope = whole.initial(rng), rng.normal(size=(6, 3)), rng.normal(size=(6, 2))
+    below, above = np.split(weights, [lower.size])
+    sent = lower.forward(below, inputs)
+    above_gradient, at_cut = upper.backward(above, upper.forward(above, sent[-1]), slope)
+    gradient = np.concatenate([lower.backward(below, sent, at_cut)[0], above_gradient])
+    assert gradient == pytest.approx(
+        approx_fprime(weights, lambda w: np.sum(slope * whole.forward(w, inputs)[-1])), abs=1e-5
+    )

@@ -70,7 +70,3 @@ class User:
     def loss(self, weights: FloatArray) -> float:
         """The training objective on this user's shard."""
         return self.model.loss(weights, self.features, self.labels)
-
-    @property
-    def batch(self) -> int:
-        return min(getattr(self.optimizer, "batch", None) or len(self.labels), len(self.labels))

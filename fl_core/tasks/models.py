@@ -12,6 +12,9 @@ from fl_core.tasks.data import Dataset, Features, Labels
 from fl_core.tasks.layers import Layers
 from fl_core.tasks.losses import cross_entropy, cross_entropy_slope, squared_error, squared_error_slope
 
+# Each user holds a few vectors of this many float64.
+_MAX_WEIGHTS = 100_000_000
+
 
 class Model(Protocol):
     """What the loop needs of a model. The weights are the loop's, so a model can be used again.
@@ -56,6 +59,8 @@ class DenseModel(ABC):
 
     def initial(self, data: Dataset, rng: np.random.Generator) -> FloatArray:
         layers = self.layers(data)
+        if layers.size > _MAX_WEIGHTS:
+            raise ValueError(f"{self} would have {layers.size:,} weights, and the limit is {_MAX_WEIGHTS:,}")
         lower = Layers(layers.sizes[:-1]).initial(rng)
         # A last layer that starts at zero gives the same first loss whatever the scale of the features.
         return np.concatenate([lower, np.zeros(layers.size - len(lower))])

@@ -12,6 +12,7 @@ from fl_core.tasks.local import User
 from fl_core.tasks.models import Model
 
 _EPSILON = 1e-8
+_MAX_STEPS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -33,13 +34,13 @@ class Optimizer(ABC):
     """FedProx's μ (Li et al. 2020): the loss gains μ / 2 times the square of the round's change."""
 
     def __post_init__(self) -> None:
-        store_count(self, "steps")
+        store_count(self, "steps", most=_MAX_STEPS)
         if self.learning_rate is not None:
             check_between("learning_rate", self.learning_rate)
         if self.batch is not None:
             store_count(self, "batch")
         if self.max_steps is not None:
-            store_count(self, "max_steps", least=max(2, self.steps))
+            store_count(self, "max_steps", least=max(2, self.steps), most=_MAX_STEPS)
         if self.momentum != 0:
             check_between("momentum", self.momentum, 0, 1)
         if self.proximal != 0:
@@ -118,9 +119,7 @@ class AdaDelta(Optimizer):
         return gradient / np.sqrt(squares + _EPSILON)
 
 
-def default_optimizer(model: Model, *, innovation: bool = False) -> type[Optimizer]:
+def default_optimizer(model: Model) -> type[Optimizer]:
     """The optimizer of a run that names none."""
-    if innovation:
-        return GradientDescent
     # No one step suits every deep model, and AdaGrad's doesn't depend on the gradient's scale.
     return AdaGrad if getattr(model, "deep", False) else SGD

@@ -1,125 +1,135 @@
 """`powerctl train`."""
 
 import json
-import math
 import signal
 import sys
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Exit, Option
 
-from powerctl.cli.options import Json, Network, check_output, compile_notice
+from powerctl.cli import train_output as output
+from powerctl.cli.options import Json, Network, compile_notice
+from powerctl.cli.outputs import check_outputs
 from powerctl.cli.train_links import Linking
-from powerctl.cli.train_options import Compression, Learning, Stopping
+from powerctl.cli.train_options import Compression, Stopping
+from powerctl.cli.train_task import Exchange, Learning, Samples
 
 if TYPE_CHECKING:
-    from fl_core import Budget, Round, Run
+    from fl_core import Run
+
+_TROUBLE = ("diverged", "overloaded", "link-failure", "stalled")
+
+
+@dataclass(frozen=True)
+class Keeping:
+    csv: Annotated[Path | None, Option(help="Save the history as it grows, a row per round.")] = None
+    save: Annotated[Path | None, Option(help="Save the model: .npz, .npy or, for cnn, .pt.")] = None
+    checkpoint: Annotated[
+        Path | None, Option(help="Keep the run's state in this file, and go on from it if it exists.")
+    ] = None
+
+    def of_seed(self, seed: int) -> "Keeping":
+        named = {name: path for name, path in vars(self).items() if path}
+        return Keeping(**{name: path.with_stem(f"{path.stem}.seed{seed}") for name, path in named.items()})
 
 
 def train(
     network: Network,
+    samples: Samples,
+    exchange: Exchange,
     learning: Learning,
     compression: Compression,
     linking: Linking,
     stopping: Stopping,
-    csv: Annotated[Path | None, Option(help="Save the history, a row per round.")] = None,
+    keeping: Keeping,
+    evaluate_every: Annotated[
+        int | None, Option(help="Rounds between measurements of loss and accuracy.  [default: 1 for fedavg]")
+    ] = None,
+    seeds: Annotated[
+        int | None, Option(min=1, max=1000, help="Run this many seeds from --seed on, and show their spread.")
+    ] = None,
+    quiet: Annotated[bool, Option("--quiet", help="Show no progress.")] = False,
     as_json: Json = False,
 ) -> None:
     """Train a model over a network, and see what accuracy the budgets buy."""
     import fl_core as fl
+    from fl_core.tasks.data_files import data_paths
     from powerctl.tables import write_csv
 
-    check_output(csv, network.gains, Path(learning.data))
-    settings = stopping.settings() | compression.settings() | linking.settings(network)
-    settings |= learning.settings(network.seed, innovation=compression.innovation)
-    with compile_notice(), _watching(settings["budget"]) as on_round:
-        try:
-            run = fl.train(**settings, seed=network.seed, on_round=on_round)
-        except fl.Interrupted as interrupt:
-            run = interrupt.run
+    scheme, common = exchange.build(), stopping.settings()
+    common |= compression.settings(scheme, common["budget"]) | samples.settings()
+    data, owners = common["data"], common.pop("users", None)
+    files = {network.seed: keeping}
+    if seeds:
+        files = {seed: keeping.of_seed(seed) for seed in range(network.seed, network.seed + seeds)}
+    inputs = [network.gains, *data_paths(samples.data)]
+    for kept in [keeping, *files.values()]:
+        check_outputs({f"--{name}": path for name, path in vars(kept).items()}, inputs)
+    if keeping.save and keeping.save.suffix.lower() in output.TORCH_FILES and learning.model != "cnn":
+        raise ValueError(f"--save {keeping.save}: only --model cnn has a state_dict. Name an .npz file")
 
-    best = settings["stop"].best_round(run.history) if settings["stop"] and run.history else None
-    if csv:
-        write_csv(csv, run.rows())
-    if as_json:
-        print(json.dumps(_plain(run) | ({"best_round": best} if best else {}), allow_nan=False))
-        if run.stopped_by in (fl.Ending.DIVERGED, fl.Ending.OVERLOADED, fl.Ending.LINK_FAILURE):
-            print(run.message, file=sys.stderr)
-    else:
-        print(_summary(run, settings["budget"], best))
-    if run.stopped_by is fl.Ending.INTERRUPTED:
-        raise Exit(128 + signal.SIGINT)
+    runs: dict[int, Run] = {}
+    failures: list[str] = []
+    caught = 0
+    for seed, kept in files.items():
+        try:
+            settings = common | learning.settings(scheme, data, seed)
+            settings |= linking.settings(replace(network, seed=seed), owners or scheme.default_users)
+            settings |= {"scheme": scheme, "evaluate_every": evaluate_every, "seed": seed}
+            title = f"Seed {seed}, round" if seeds else "Round"
+            progress = output.watching(common["budget"].limited(scheme.default_rounds), data, title)
+            with compile_notice(), _noting(failures), nullcontext() if quiet else progress as on_round:
+                runs[seed] = fl.train(
+                    **settings, checkpoint=kept.checkpoint, history_file=kept.csv, on_round=on_round
+                )
+        except fl.Interrupted as interrupt:
+            runs[seed], caught = interrupt.run, interrupt.signal
+        except KeyboardInterrupt:
+            caught = signal.SIGINT
+            break
+        with _noting(failures):
+            if kept.save:
+                output.save_model(kept.save, runs[seed], data, settings["model"])
+        with _noting(failures):
+            if seeds and keeping.csv:
+                write_csv(keeping.csv, [{"seed": one, **row} for one in runs for row in runs[one].rows()])
+        if caught:
+            break
+
+    if runs:
+        _report(runs, common, several=bool(seeds), as_json=as_json)
+    if caught:
+        raise Exit(128 + caught)
+    if failures:
+        raise ValueError(failures[-1])
 
 
 @contextmanager
-def _watching(budget: "Budget") -> Iterator[Callable[["Round"], None]]:
-    """A callback that moves the progress bar, and that stops the run at the round's end after Ctrl-C."""
-    from rich.console import Console
-    from rich.progress import Progress
-
-    limits = {"energy": budget.energy, "latency": budget.latency, "rounds": budget.rounds}
-    spent = dict.fromkeys(limits, 0.0)
-    pressed, drawn = False, 0.0
-
-    # Raised at once, the exception could land inside a solver or a compiled kernel that swallows it.
-    def on_interrupt(*_: object) -> None:
-        nonlocal pressed
-        pressed = True
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-
-    def on_round(latest: "Round") -> None:
-        nonlocal drawn
-        if pressed:
-            raise KeyboardInterrupt
-        for name, cost in zip(spent, (latest.energy, latest.latency, 1), strict=True):
-            spent[name] += cost
-        if time.monotonic() > drawn + 0.1:
-            drawn = time.monotonic()
-            done = max(spent[name] / limit for name, limit in limits.items() if limit)
-            text = f"Round {spent['rounds']:.0f}: loss {latest.loss:.4g}, accuracy {latest.accuracy:.1%}"
-            bar.update(task, completed=done, description=text, refresh=True)
-
-    console = Console(stderr=True)
-    # Pyomo captures the standard streams while it solves, so the bar leaves them alone and has no thread.
-    quiet: dict[str, Any] = dict.fromkeys(["redirect_stdout", "redirect_stderr", "auto_refresh"], False)
-    previous = signal.signal(signal.SIGINT, on_interrupt)
+def _noting(failures: list[str]) -> Iterator[None]:
+    """Keep a failed write for the end, so that the result is printed first."""
     try:
-        with Progress(console=console, transient=True, disable=not console.is_terminal, **quiet) as bar:
-            task = bar.add_task("Round 1", total=1)
-            yield on_round
-    finally:
-        signal.signal(signal.SIGINT, previous)
+        yield
+    except OSError as error:
+        failures.append(str(error))
 
 
-def _summary(run: "Run", budget: "Budget", best: int | None) -> str:
-    def share(spent: float, limit: float | None) -> str:
-        return f" ({spent / limit:.1%} of the budget)" if limit else ""
-
-    lines = [
-        f"rounds    {run.rounds}"
-        + (f" (in hindsight, the best stop was after round {best})" if best else ""),
-        f"accuracy  {run.accuracy:.2%} on held-out data",
-        f"loss      {run.loss:.6g}, from {run.initial_loss:.6g}",
-        f"energy    {run.energy:.6g} J{share(run.energy, budget.energy)}",
-        f"latency   {run.latency:.6g} s{share(run.latency, budget.latency)}",
-        f"uploaded  {run.bits:,} bits, for a model of {len(run.weights):,} weights",
-    ]
-    return "\n".join([*lines, run.message])
-
-
-def _plain(run: "Run") -> dict[str, Any]:
-    names = "rounds", "loss", "accuracy", "energy", "latency", "bits", "initial_loss", "stopped_by", "message"
-    history = [
-        {
-            **{name: getattr(past, name).tolist() for name in ("bits", "powers", "delivered", "steps")},
-            **{name: getattr(past, name) for name in ("energy", "latency", "accuracy", "width")},
-            # JSON has no infinity, which is the loss of a round that overflowed.
-            "loss": past.loss if math.isfinite(past.loss) else None,
-        }
-        for past in run.history
-    ]
-    return {name: getattr(run, name) for name in names} | {"history": history}
+def _report(runs: dict[int, "Run"], settings: dict[str, Any], *, several: bool, as_json: bool) -> None:
+    stop, data = settings["stop"], settings["data"]
+    best = {
+        seed: stop.best_round(run.history) if stop and run.history else None for seed, run in runs.items()
+    }
+    seed, last = list(runs.items())[-1]
+    if not as_json:
+        print(output.seeds_summary(runs, data) if several else output.summary(last, data, best[seed]))
+    elif several:
+        each = [{"seed": seed, **output.plain(run, best[seed])} for seed, run in runs.items()]
+        print(json.dumps(output.spread(runs) | {"runs": each}, allow_nan=False))
+    else:
+        print(json.dumps(output.plain(last, best[seed]), allow_nan=False))
+    for seed, run in runs.items():
+        if (as_json or several) and (run.stopped_by in _TROUBLE or not run.rounds):
+            print(f"Seed {seed}: {run.message}" if several else run.message, file=sys.stderr)

@@ -1,6 +1,6 @@
 """The options of `powerctl train` that choose the link."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 from typer import Option
@@ -46,8 +46,8 @@ class Linking:
     ] = None
     blocks: Annotated[int | None, Option(help="For scheduled: the resource blocks.")] = None
 
-    def settings(self, network: Network) -> dict[str, Any]:
-        """Keywords for `fl_core.train`."""
+    def settings(self, network: Network, users: int | None) -> dict[str, Any]:
+        """Keywords for `fl_core.train`. A random drop has `users` users, unless the options say otherwise."""
         from powerctl import links
 
         name = one_of("link", self.link, ["cell-free", "ofdma", "aloha", "csma", "scheduled"])
@@ -67,6 +67,8 @@ class Linking:
         if name == "cell-free":
             if self.power == "full" and self.backend:
                 raise ValueError("--power full solves nothing, so it takes no --backend")
+            if network.gains is None and network.users is None:
+                network = replace(network, users=users)
             uplink, _ = network.load()
             link = links.CellFreeLink(uplink, self.power or "max-rounds", self.backend or "native")
             return {"link": link, "users": uplink.users}
@@ -81,4 +83,4 @@ class Linking:
             "csma": (links.CsmaLink, access),
             "scheduled": (links.ScheduledLink, blocks),
         }[name]
-        return {"link": kind(**options), **({} if network.users is None else {"users": network.users})}
+        return {"link": kind(**options), "users": network.users}

@@ -1,15 +1,18 @@
-"""The options of `powerctl train` that say what is learnt, how it is sent, and when to stop.
+"""The options of `powerctl train` that say how updates are sent, who sends, and when to stop.
 
 An option that only some choices use defaults to None, so that it can be refused when it would be ignored.
 """
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from powerctl.cli.options import flag
+from powerctl.cli.options import flag, numbers
+
+if TYPE_CHECKING:
+    from fl_core import Budget, Codec, Scheme
 
 
 def one_of(name: str, value: str, choices: Collection[str]) -> str:
@@ -33,143 +36,107 @@ def only_for(choice: str, applies: bool, group: object, *names: str) -> dict[str
 
 
 @dataclass(frozen=True)
-class Learning:
-    data: Annotated[str, Option(help="digits, a folder of IDX files, or an .npz file.")] = "digits"
-    split: Annotated[str, Option(help="iid, sorted (by label) or dirichlet.")] = "iid"
-    concentration: Annotated[float | None, Option(help="Of the Dirichlet split.  [default: 0.5]")] = None
-    model: Annotated[str, Option(help="logistic, mlp or cnn (needs PyTorch).")] = "logistic"
-    optimizer: Annotated[
-        str | None,
-        Option(
-            help="sgd, adagrad, adadelta or gd.  [default: gd for laq, aquila; adagrad for cnn; else sgd]"
-        ),
-    ] = None
-    learning_rate: Annotated[float | None, Option(help="[default: suited to the model and data]")] = None
-    steps: Annotated[int | None, Option(help="Local steps in a round.  [default: 5; 1 for gd]")] = None
-    batch: Annotated[int | None, Option(help="Samples in a local step.  [default: 32]")] = None
-    max_steps: Annotated[int | None, Option(help="Let the local steps adapt, up to this many.")] = None
-    computation: Annotated[bool, Option("--computation", help="Charge for local training too.")] = False
-
-    def settings(self, seed: int, *, innovation: bool) -> dict[str, Any]:
-        """Keywords for `fl_core.train`."""
-        import fl_core as fl
-        from fl_core.tasks.optimizers import default_optimizer
-
-        optimizers: dict[str, type[fl.Optimizer]] = {
-            "sgd": fl.SGD,
-            "adagrad": fl.AdaGrad,
-            "adadelta": fl.AdaDelta,
-            "gd": fl.GradientDescent,
-        }
-        if self.optimizer:
-            one_of("optimizer", self.optimizer, optimizers)
-        dirichlet = one_of("split", self.split, ["iid", "sorted", "dirichlet"]) == "dirichlet"
-        skewed = fl.Dirichlet(**only_for("--split dirichlet", dirichlet, self, "concentration"))
-        one_of("model", self.model, ["logistic", "mlp", "cnn"])
-        data = fl.load_data(self.data)
-        model: fl.Model = fl.MLP() if self.model == "mlp" else fl.Logistic()
-        if self.model == "cnn":
-            try:
-                from fl_core.torch_model import small_cnn
-            except ModuleNotFoundError as error:
-                raise ValueError(str(error)) from error
-            model = small_cnn(data, seed)
-        kind = (
-            optimizers[self.optimizer] if self.optimizer else default_optimizer(model, innovation=innovation)
-        )
-        minibatch = kind is not fl.GradientDescent
-        batch = only_for(
-            "--optimizer sgd, adagrad or adadelta; gd takes the whole shard", minibatch, self, "batch"
-        )
-        optimizer = kind(**batch, **given(self, "learning_rate", "steps", "max_steps"))
-        return {
-            "data": data,
-            "split": skewed if dirichlet else self.split,
-            "model": model,
-            "optimizer": optimizer,
-            "computation": fl.Computation() if self.computation else None,
-        }
-
-
-@dataclass(frozen=True)
 class Compression:
     codec: Annotated[
-        str | None, Option(help="float32, laq, aquila, top-q, mixed or emq.  [default: emq; laq with --bits]")
+        str | None,
+        Option(help="float32, laq, aquila, top-q, mixed, emq or fitted.  [default: emq; laq with --bits]"),
     ] = None
     bits: Annotated[
         str | None,
-        Option(help="The width for laq or mixed; for laq also alaq or planned.  [default: 4; 10 for mixed]"),
+        Option(
+            help="Bits per entry. For laq a width, alaq or planned; for mixed a width; for fitted any "
+            "amount, such as 0.1.  [default: 4; 10 for mixed; for fitted, planned on the budgets]"
+        ),
     ] = None
     fraction: Annotated[float | None, Option(help="The share that top-q keeps.  [default: 0.05]")] = None
     threshold: Annotated[
         float | None, Option(help="For mixed: the share of the peak that counts as large.  [default: 0.2]")
     ] = None
     skip: Annotated[bool, Option("--skip", help="For laq and aquila: skip small innovations.")] = False
-    error_feedback: Annotated[bool, Option("--error-feedback", help="Send later what the codec drops.")] = (
-        False
-    )
+    error_feedback: Annotated[
+        bool | None,
+        Option(
+            "--error-feedback/--no-error-feedback",
+            help="Send later what the codec drops.  [default: on for emq, top-q and fitted]",
+            show_default=False,
+        ),
+    ] = None
     warmup: Annotated[int | None, Option(help="For alaq: rounds at 32 bits.  [default: by the loss]")] = None
     plan_backend: Annotated[str | None, Option(help="The backend that plans bits.  [default: native]")] = None
 
-    @property
-    def name(self) -> str:
-        return self.codec or ("emq" if self.bits is None else "laq")
-
-    @property
-    def innovation(self) -> bool:
-        return self.name in ("laq", "aquila")
-
-    def settings(self) -> dict[str, Any]:
+    def settings(self, scheme: "Scheme", budget: "Budget") -> dict[str, Any]:
+        """Keywords for `fl_core.train`."""
         import fl_core as fl
-        from powerctl.links import AlaqBits, PlannedBits
+        from powerctl import links
 
-        name = one_of("codec", self.name, ["float32", "laq", "aquila", "top-q", "mixed", "emq"])
-        only_for(f"--codec laq or mixed; {name} has no width to set", name in ("laq", "mixed"), self, "bits")
-        sparse = only_for("--codec top-q", name == "top-q", self, "fraction")
-        mixed = only_for("--codec mixed", name == "mixed", self, "threshold")
-        only_for("--codec laq or aquila", self.innovation, self, "skip")
+        if "codec" not in scheme.takes:
+            only_for("--scheme fedavg; the others send no model updates", False, self, *vars(self))
+            if self.error_feedback is False:
+                raise ValueError("--no-error-feedback only applies to --scheme fedavg")
+            return {}
+        # Only fitted takes a part of a bit.
+        name = self.codec or ("emq" if self.bits is None else "fitted" if "." in self.bits else "laq")
+        one_of("codec", name, ["float32", "laq", "aquila", "top-q", "mixed", "emq", "fitted"])
+        sized, innovation = name in ("laq", "mixed", "fitted"), name in ("laq", "aquila")
+        only_for(f"--codec laq, mixed or fitted; {name} has no width to set", sized, self, "bits")
+        only_for("--codec top-q", name == "top-q", self, "fraction")
+        only_for("--codec mixed", name == "mixed", self, "threshold")
+        only_for("--codec laq or aquila", innovation, self, "skip")
         only_for(
-            f"the other codecs; {name} already resends its errors",
-            not self.innovation,
-            self,
-            "error_feedback",
+            f"the other codecs; {name} already resends its errors", not innovation, self, "error_feedback"
         )
         warmup = only_for("--bits alaq", self.bits == "alaq", self, "warmup")
-        only_for("--bits planned", self.bits == "planned", self, "plan_backend")
-        coding = (
-            fl.Innovation(self.skip)
-            if self.innovation
-            else fl.ErrorFeedback()
-            if self.error_feedback
-            else None
-        )
+        spends = any(limit is not None for limit in (budget.energy, budget.latency, budget.batteries))
+        planned = self.bits == "planned" or (name == "fitted" and self.bits is None and spends)
+        only_for("--bits planned, or --codec fitted with a budget", planned, self, "plan_backend")
+        feedback = {True: fl.ErrorFeedback(), False: fl.Direct(), None: None}[self.error_feedback]
+        coding = fl.Innovation(self.skip) if innovation else feedback
 
-        if name == "laq" and self.bits in ("alaq", "planned"):
-            policy = AlaqBits(**warmup) if self.bits == "alaq" else PlannedBits(self.plan_backend or "native")
-            return {"bits": policy, "coding": coding}
+        if name == "laq" and self.bits == "alaq":
+            return {"bits": links.AlaqBits(**warmup), "coding": coding}
+        if planned and name != "mixed":
+            planner = links.PlannedBits if name == "laq" else links.JointPlan
+            return {"bits": planner(backend=self.plan_backend or "native"), "coding": coding}
+        return {"codec": self._fixed(name), "coding": coding}
+
+    def _fixed(self, name: str) -> "Codec":
+        import fl_core as fl
+
+        if name == "fitted":
+            if self.bits is None:
+                raise ValueError(
+                    "--codec fitted plans on --energy-budget, --latency-budget or --batteries. "
+                    "Give one of them, or a fixed allowance such as --bits 0.1"
+                )
+            try:
+                allowance = float(self.bits)
+            except ValueError:
+                raise ValueError(f"--bits is {self.bits!r}; for fitted, give a number or planned") from None
+            return fl.Fitted(allowance)
         if self.bits is not None and not self.bits.isdecimal():
             raise ValueError(
-                f"--bits is {self.bits!r}; give a whole number or, for --codec laq, alaq or planned"
+                f"--bits is {self.bits!r}; give a whole number or, for --codec laq, alaq or planned. "
+                "Only --codec fitted takes a part of a bit"
             )
-        codec: fl.Codec
         if name == "laq":
-            codec = fl.Uniform(int(self.bits or 4))
-        elif name == "mixed":
-            codec = fl.MixedResolution(int(self.bits or 10), mixed.get("threshold", 0.2))
-        elif name == "top-q":
-            codec = fl.TopQ(sparse.get("fraction", 0.05))
-        else:
-            codec = {"float32": fl.Float32(), "aquila": fl.Aquila(), "emq": fl.EMQ()}[name]
-        return {"codec": codec, "coding": coding}
+            return fl.Uniform(int(self.bits or 4))
+        if name == "mixed":
+            return fl.MixedResolution(int(self.bits or 10), 0.2 if self.threshold is None else self.threshold)
+        if name == "top-q":
+            return fl.TopQ(0.05 if self.fraction is None else self.fraction)
+        return {"float32": fl.Float32(), "aquila": fl.Aquila(), "emq": fl.EMQ()}[name]
 
 
 @dataclass(frozen=True)
 class Stopping:
     energy_budget: Annotated[float | None, Option(help="Joules for the whole run, over all users.")] = None
     latency_budget: Annotated[float | None, Option(help="Seconds for the whole run.")] = None
-    rounds: Annotated[int | None, Option(help="The most rounds to run.  [default: 50 without a budget]")] = (
-        None
-    )
+    batteries: Annotated[
+        str | None, Option(metavar="JOULES", help="One value for each user, a list of them, or a file.")
+    ] = None
+    rounds: Annotated[
+        int | None, Option(help="The most rounds to run.  [default: for fedavg, 50 without a budget]")
+    ] = None
     stop: Annotated[str | None, Option(help="causal: stop when rounds are no longer worth their cost.")] = (
         None
     )
@@ -178,6 +145,7 @@ class Stopping:
     ] = None
     window: Annotated[int | None, Option(help="Rounds that the stop rule looks back.  [default: 10]")] = None
     cost: Annotated[str | None, Option(help="latency or energy.  [default: latency]")] = None
+    sample: Annotated[float | None, Option(help="The share of the users that train in each round.")] = None
     arrivals: Annotated[int | None, Option(help="Close each round at this many uploads.")] = None
     patience: Annotated[
         int | None, Option(help="Wait for a user left out of this many rounds in a row.  [default: 10]")
@@ -189,8 +157,10 @@ class Stopping:
         causal = self.stop is not None and one_of("stop", self.stop, ["causal"]) == "causal"
         rule = only_for("--stop causal", causal, self, "beta", "window", "cost")
         patience = only_for("--arrivals", self.arrivals is not None, self, "patience")
+        batteries = None if self.batteries is None else numbers("batteries", self.batteries)
         return {
-            "budget": fl.Budget(self.energy_budget, self.latency_budget, self.rounds),
+            "budget": fl.Budget(self.energy_budget, self.latency_budget, self.rounds, batteries),
+            "selection": None if self.sample is None else fl.Sample(self.sample),
             "stop": fl.CausalStop(rule.pop("beta", 0.5), **rule) if causal else None,
             "participation": None if self.arrivals is None else fl.FirstArrivals(self.arrivals, **patience),
         }

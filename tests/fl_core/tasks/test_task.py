@@ -15,9 +15,13 @@ MODELS = [fl.Logistic(), fl.MLP()]
 def test_features_on_unequal_scales_train_well_and_the_model_takes_them_raw(model, source):
     data = fl.Dataset.holding_out(*source(return_X_y=True))
     seen = []
-    run = fl.train(data, users=5, model=model, codec=fl.EMQ(), on_round=lambda past: seen.append(past.weights))
+    run = fl.train(
+        data, users=5, model=model, codec=fl.EMQ(), on_round=lambda past: seen.append(past.weights)
+    )
     assert run.accuracy > 0.9
-    assert np.mean(model.scores(run.weights, data.test_features).argmax(1) == data.test_labels) == run.accuracy
+    assert (
+        np.mean(model.scores(run.weights, data.test_features).argmax(1) == data.test_labels) == run.accuracy
+    )
     assert np.array_equal(seen[-1], run.weights)
 
 
@@ -59,8 +63,12 @@ def test_a_regression_reports_its_error_in_the_targets_units(model):
     run = fl.train(data, users=5, model=model)
     peer = LinearRegression().fit(data.features, data.labels).score(data.test_features, data.test_labels)
     assert run.accuracy > peer - 0.05
-    assert run.accuracy == pytest.approx(r2_score(data.test_labels, model.scores(run.weights, data.test_features)))
-    assert run.loss == pytest.approx(mean_squared_error(data.labels, model.scores(run.weights, data.features)))
+    assert run.accuracy == pytest.approx(
+        r2_score(data.test_labels, model.scores(run.weights, data.test_features))
+    )
+    assert run.loss == pytest.approx(
+        mean_squared_error(data.labels, model.scores(run.weights, data.features))
+    )
 
 
 def test_an_mlp_fits_a_curve():

@@ -10,6 +10,11 @@ from torch import nn  # noqa: E402
 from fl_core.torch_model import TorchModel, small_cnn  # noqa: E402
 
 
+@pytest.fixture(autouse=True)
+def seeded_modules():
+    torch.manual_seed(0)
+
+
 def test_a_cnn_learns_through_emq_and_comes_back_as_a_module(digits):
     model = small_cnn(digits)
     run = fl.train(digits, users=3, model=model, codec=fl.EMQ(), budget=fl.Budget(rounds=15))
@@ -63,8 +68,10 @@ def predictions(model, run, data):
 def test_any_loss_is_trained_on_and_reported(digits, loss, labels_for):
     module = nn.Linear(64, 10)
     model, optimizer = TorchModel(module, loss), fl.GradientDescent(0.1)
-    run = fl.train(digits, users=2, model=model, optimizer=optimizer, budget=fl.Budget(rounds=1))
-    value = loss(module(torch.tensor(digits.features).float()), labels_for(torch.tensor(digits.labels))).mean()
+    run = fl.train(digits, users=1, model=model, optimizer=optimizer, budget=fl.Budget(rounds=1))
+    value = loss(
+        module(torch.tensor(digits.features).float()), labels_for(torch.tensor(digits.labels))
+    ).mean()
     value.backward()
     assert run.initial_loss == pytest.approx(value.item())
     assert run.weights[-10:] == pytest.approx((module.bias - 0.1 * module.bias.grad).tolist(), abs=1e-6)
@@ -72,13 +79,18 @@ def test_any_loss_is_trained_on_and_reported(digits, loss, labels_for):
 
 @pytest.mark.parametrize(
     ("last", "loss", "threshold"),
-    [(nn.Flatten(0), nn.BCEWithLogitsLoss(pos_weight=torch.tensor(2.0)), 0), (nn.Sigmoid(), nn.BCELoss(), 0.5)],
+    [
+        (nn.Flatten(0), nn.BCEWithLogitsLoss(pos_weight=torch.tensor(2.0)), 0),
+        (nn.Sigmoid(), nn.BCELoss(), 0.5),
+    ],
 )
 def test_one_output_tells_two_classes_apart(digits, last, loss, threshold):
     data = fl.Dataset.holding_out(digits.features, digits.labels % 2)
     model = TorchModel(nn.Sequential(nn.Linear(64, 1), last), loss)
     run = fl.train(data, users=2, model=model)
-    assert np.mean((predictions(model, run, data).ravel() > threshold) == data.test_labels) == run.accuracy > 0.8
+    assert (
+        np.mean((predictions(model, run, data).ravel() > threshold) == data.test_labels) == run.accuracy > 0.8
+    )
 
 
 @pytest.mark.filterwarnings("error")
@@ -86,8 +98,8 @@ def test_one_output_tells_two_classes_apart(digits, last, loss, threshold):
 def test_a_regression_is_not_broadcast_against_its_targets(loss):
     features = np.random.default_rng(0).normal(size=(300, 3))
     data = fl.Dataset.holding_out(features, features @ [1, -2, 0.5] + 1, task="regression")
-    run = fl.train(data, users=2, model=TorchModel(nn.Linear(3, 1), loss))
-    assert run.weights == pytest.approx([1, -2, 0.5, 1], abs=0.05)
+    run = fl.train(data, users=2, model=TorchModel(nn.Linear(3, 1), loss), optimizer=fl.SGD())
+    assert run.weights == pytest.approx([1, -2, 0.5, 1], abs=1e-4)
 
 
 def test_soft_labels_give_that_mix_of_the_hard_labels(digits):
@@ -106,7 +118,6 @@ def test_soft_labels_give_that_mix_of_the_hard_labels(digits):
     ids=["tokens", "counts"],
 )
 def test_whole_numbers_from_a_torch_dataset_train(first):
-    torch.manual_seed(0)
     tokens = torch.randint(6, (300, 2))
     data = fl.Dataset.from_torch(torch.utils.data.TensorDataset(tokens, tokens[:, 0] > 2))
     model = TorchModel(nn.Sequential(*first(), nn.Linear(8, 2)))
@@ -134,10 +145,14 @@ def test_a_complex_layer_trains_both_of_its_parts(digits):
 
     module = Magnitude(64, 10, dtype=torch.cfloat)
     model = TorchModel(module)
-    run = fl.train(digits, users=1, model=model, optimizer=fl.GradientDescent(0.1), budget=fl.Budget(rounds=1))
+    run = fl.train(
+        digits, users=1, model=model, optimizer=fl.GradientDescent(0.1), budget=fl.Budget(rounds=1)
+    )
     logits = module(torch.tensor(digits.features, dtype=torch.cfloat))
     nn.functional.cross_entropy(logits, torch.tensor(digits.labels)).backward()
-    assert torch.allclose(model.module(run.weights).weight, module.weight - 0.1 * module.weight.grad, atol=1e-6)
+    assert torch.allclose(
+        model.module(run.weights).weight, module.weight - 0.1 * module.weight.grad, atol=1e-6
+    )
     assert run.bits == 32 * 2 * 650
 
 
@@ -154,7 +169,9 @@ def test_a_checkpoint_resumes_dropout_and_statistics_and_knows_the_loss(digits, 
     module = nn.Sequential(nn.Linear(64, 16), nn.BatchNorm1d(16), nn.Dropout(), nn.Linear(16, 10))
 
     def train(loss, **options):
-        return fl.train(digits, users=2, model=TorchModel(module, loss), budget=fl.Budget(rounds=4), **options)
+        return fl.train(
+            digits, users=2, model=TorchModel(module, loss), budget=fl.Budget(rounds=4), **options
+        )
 
     def halfway(latest):
         if latest.number == 2:

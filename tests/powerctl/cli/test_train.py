@@ -107,7 +107,7 @@ def test_options_mean_what_the_python_api_does(command, digits, options, setting
     [
         ("--learning-rate 1e6", "diverged"),
         ("--link aloha --background-probability 0.5 --model-last --slot-limit 2000", "overloaded"),
-        ("--energy-budget 1e-12", "Round 1 costs more"),
+        ("--energy-budget 1e-12", "Round 1 needs"),
     ],
 )
 def test_the_summary_says_why_the_run_ended(command, options, words):
@@ -143,7 +143,7 @@ def test_ctrl_c_keeps_the_history(command, monkeypatch, tmp_path):
         ("--bits planned", "energy budget"),
         ("--codec laq --error-feedback", "already resends"),
         ("--skip", "only applies to --codec laq or aquila"),
-        ("--codec laq --batch 8", "gd takes the whole shard"),
+        ("--optimizer gd --batch 8", "gd takes the whole shard"),
         ("--beta 0.1", "only applies to --stop causal"),
         ("--stop causal --beta 0", "beta must be"),
         ("--arrivals 5", "finish together"),

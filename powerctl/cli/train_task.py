@@ -1,0 +1,152 @@
+"""The options of `powerctl train` that say what is learned, and by which steps."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from powerctl.cli.train_options import given, one_of, only_for
+
+if TYPE_CHECKING:
+    from fl_core import Dataset, Model, Optimizer, Scheme
+
+
+@dataclass(frozen=True)
+class Samples:
+    data: Annotated[str, Option(help="digits, a folder of IDX files, an .npz file or a .csv table.")] = (
+        "digits"
+    )
+    task: Annotated[str | None, Option(help="classification or regression.  [default: classification]")] = (
+        None
+    )
+    label_column: Annotated[
+        str | None, Option(help="The table's column to predict.  [default: label, target, class or y]")
+    ] = None
+    user_column: Annotated[str | None, Option(help="The table's column that names each row's user.")] = None
+    ignore_column: Annotated[
+        list[str] | None, Option(help="A column of the table that is no feature. May be repeated.")
+    ] = None
+    split: Annotated[
+        str | None, Option(help="iid, sorted (by label), dirichlet or scarce.  [default: iid]")
+    ] = None
+    concentration: Annotated[float | None, Option(help="Of the Dirichlet split.  [default: 0.5]")] = None
+
+    def settings(self) -> dict[str, Any]:
+        """Keywords for `fl_core.train`."""
+        import fl_core as fl
+
+        only_for("data without --user-column", self.user_column is None, self, "split")
+        if self.split is not None:
+            one_of("split", self.split, ["iid", "sorted", "dirichlet", "scarce"])
+        task: Any = self.task and one_of("task", self.task, ["classification", "regression"])
+        skewed = fl.Dirichlet(
+            **only_for("--split dirichlet", self.split == "dirichlet", self, "concentration")
+        )
+        data = fl.load_data(
+            self.data,
+            task=task,
+            label=self.label_column,
+            owner=self.user_column,
+            ignore=self.ignore_column or (),
+        )
+        if data.owners is not None:
+            return {"data": data, "split": data.owners, "users": len(set(data.owners))}
+        return {"data": data, "split": skewed if self.split == "dirichlet" else self.split}
+
+
+@dataclass(frozen=True)
+class Exchange:
+    scheme: Annotated[str, Option(help="What users and server exchange: fedavg.")] = "fedavg"
+
+    def build(self) -> "Scheme":
+        import fl_core as fl
+
+        schemes = {"fedavg": fl.FedAvg()}
+        return schemes[one_of("scheme", self.scheme, schemes)]
+
+
+@dataclass(frozen=True)
+class Learning:
+    model: Annotated[
+        str | None, Option(help="logistic, mlp or cnn (needs PyTorch).  [default: logistic for fedavg]")
+    ] = None
+    hidden: Annotated[
+        str | None,
+        Option(metavar="SIZES", help="For mlp: each hidden layer's size, as in 64,32.  [default: 32]"),
+    ] = None
+    optimizer: Annotated[
+        str | None, Option(help="sgd, adagrad, adadelta or gd.  [default: adagrad for cnn; else sgd]")
+    ] = None
+    learning_rate: Annotated[float | None, Option(help="[default: suited to the model and data]")] = None
+    steps: Annotated[
+        int | None, Option(help="Local steps in a round.  [default: 5 for fedavg; 1 for gd]")
+    ] = None
+    batch: Annotated[int | None, Option(help="Samples in a local step.  [default: 32]")] = None
+    max_steps: Annotated[int | None, Option(help="Let the local steps adapt, up to this many.")] = None
+    momentum: Annotated[float | None, Option(help="Of the local steps.")] = None
+    proximal: Annotated[
+        float | None, Option(help="FedProx's weight on the distance from the server's model.")
+    ] = None
+    server: Annotated[str | None, Option(help="The server's step: sgd or adam.  [default: sgd]")] = None
+    server_rate: Annotated[float | None, Option(help="The server's learning rate.  [default: 1 for sgd]")] = (
+        None
+    )
+    computation: Annotated[bool, Option("--computation", help="Charge for local training too.")] = False
+    cycles: Annotated[float | None, Option(help="Processor cycles for a sample.  [default: 20000]")] = None
+    capacitance: Annotated[float | None, Option(help="The processor's, in farads.  [default: 1e-28]")] = None
+
+    def settings(self, scheme: "Scheme", data: "Dataset", seed: int) -> dict[str, Any]:
+        """Keywords for `fl_core.train`. What the user left out is None, so that the scheme decides."""
+        import fl_core as fl
+
+        model, server = self._model(data, seed), None
+        if given(self, "server", "server_rate"):
+            kind = (
+                fl.ServerAdam
+                if one_of("server", self.server or "sgd", ["sgd", "adam"]) == "adam"
+                else fl.ServerSGD
+            )
+            server = kind() if self.server_rate is None else kind(self.server_rate)
+        processor = only_for("--computation", self.computation, self, "cycles", "capacitance")
+        return {
+            "model": model,
+            "optimizer": self._optimizer(scheme, model or scheme.default_model()),
+            "server": server,
+            "computation": fl.Computation(**processor) if self.computation else None,
+        }
+
+    def _model(self, data: "Dataset", seed: int) -> "Model | None":
+        import fl_core as fl
+
+        only_for("--model mlp", self.model in ("mlp", None), self, "hidden")
+        if self.hidden is not None:
+            sizes = [size.strip() for size in self.hidden.split(",")]
+            if not all(size.isdecimal() for size in sizes):
+                raise ValueError(f"--hidden is {self.hidden!r}; give whole numbers with commas between")
+            return fl.MLP(tuple(map(int, sizes)))
+        if self.model is None:
+            return None
+        if one_of("model", self.model, ["logistic", "mlp", "cnn"]) != "cnn":
+            return fl.MLP() if self.model == "mlp" else fl.Logistic()
+        try:
+            from fl_core.torch_model import small_cnn
+        except ModuleNotFoundError as error:
+            raise ValueError(str(error)) from error
+        return small_cnn(data, seed)
+
+    def _optimizer(self, scheme: "Scheme", model: "Model") -> "Optimizer | None":
+        import fl_core as fl
+        from fl_core.tasks.optimizers import default_optimizer
+
+        kinds: dict[str, type[fl.Optimizer]] = {
+            "sgd": fl.SGD,
+            "adagrad": fl.AdaGrad,
+            "adadelta": fl.AdaDelta,
+            "gd": fl.GradientDescent,
+        }
+        minibatch = self.optimizer != "gd"
+        only_for("--optimizer sgd, adagrad or adadelta; gd takes the whole shard", minibatch, self, "batch")
+        changes = given(self, "learning_rate", "steps", "batch", "max_steps", "momentum", "proximal")
+        if self.optimizer is not None:
+            return kinds[one_of("optimizer", self.optimizer, kinds)](**changes)
+        return replace(default_optimizer(model)(), **changes) if changes else None

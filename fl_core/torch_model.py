@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fl_core.arrays import FloatArray
+from fl_core.arrays import FloatArray, IntArray
 from fl_core.tasks.data import Dataset, Features, Labels
 from fl_core.tasks.losses import cross_entropy
 
@@ -29,19 +29,27 @@ class TorchModel:
 
     :param loss: Takes the module's outputs and the labels, as PyTorch's losses do. Cross-entropy by default,
         and the mean squared error for a regression.
+    :param standardize: Whether linear first and last layers learn as if the features and targets were
+        standardized. None does so where their scales need it, unless the module already suits the raw ones.
     """
 
     #: Makes AdaGrad the default optimizer.
     deep = True
 
-    def __init__(self, module: nn.Module, loss: Callable[[Tensor, Tensor], Tensor] | None = None) -> None:
+    def __init__(
+        self,
+        module: nn.Module,
+        loss: Callable[[Tensor, Tensor], Tensor] | None = None,
+        *,
+        standardize: bool | None = None,
+    ) -> None:
         if not isinstance(module, nn.Module):
             raise ValueError(f"TorchModel takes a torch.nn.Module, not {module!r}")
         if loss is not None and (isinstance(loss, type) or not callable(loss)):
             raise ValueError(
                 f"loss must be a function of outputs and labels, such as nn.L1Loss(), not {loss!r}"
             )
-        self._flat, self._loss = FlatModule(module), loss
+        self._flat, self._loss, self.standardize = FlatModule(module), loss, standardize
         self._rng = np.random.default_rng(0)
         self._regression = self._one_hot = False
 
@@ -53,16 +61,13 @@ class TorchModel:
     def settings(self) -> list[object]:
         """What a checkpoint compares to know its own run."""
         if not isinstance(self._loss, nn.Module):
-            return [self._flat, self._loss]
+            return [self._flat, self.standardize, self._loss]
         parts = [
             [type(part), {name: value for name, value in vars(part).items() if np.isscalar(value)}]
             for part in self._loss.modules()
         ]
-        return [
-            self._flat,
-            parts,
-            [value.double().cpu().numpy() for value in self._loss.state_dict().values()],
-        ]
+        tensors = [value.double().cpu().numpy() for value in self._loss.state_dict().values()]
+        return [self._flat, self.standardize, parts, tensors]
 
     def initial(self, data: Dataset, rng: np.random.Generator) -> FloatArray:
         self._rng, self._regression = rng, data.task == "regression"
@@ -85,6 +90,10 @@ class TorchModel:
 
     def learning_rate(self, data: Dataset) -> float:
         return 0.05
+
+    def outer_layers(self, features: Features) -> tuple[IntArray | None, IntArray | None]:
+        """The places in the weights of the layers that standardizing acts on."""
+        return self._flat.outer_layers(features)
 
     def module(self, weights: FloatArray) -> nn.Module:
         """A new module with these weights and statistics, such as a run's, in evaluation mode."""

@@ -3,13 +3,14 @@
 import copy
 import math
 from collections.abc import Iterable
+from contextlib import ExitStack
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
 
-from fl_core.arrays import FloatArray
+from fl_core.arrays import FloatArray, IntArray
 from fl_core.tasks.data import Features
 
 # Small enough for a convolution's output to stay in the processor's cache.
@@ -69,6 +70,33 @@ class FlatModule:
             and not name.endswith("num_batches_tracked")
             and not torch.allclose(self._module.get_buffer(name), first, rtol=0, atol=0, equal_nan=True)
         ]
+
+    def outer_layers(self, features: Features) -> tuple[IntArray | None, IntArray | None]:
+        """Where the weights are of the linear layers that take the samples and that give the outputs.
+
+        Each is None if there is no such layer, and otherwise a row per input and then a row of biases.
+        """
+        sizes = np.cumsum([0] + [_real(parameter).numel() for parameter in self._trained])
+        starts = {id(parameter): int(start) for parameter, start in zip(self._trained, sizes, strict=False)}
+        calls: list[tuple[nn.Linear, Tensor, Tensor]] = []
+
+        def note(layer: nn.Linear, inputs: tuple[Tensor, ...], outputs: Tensor) -> None:
+            if inputs and {id(layer.weight), id(layer.bias)} <= starts.keys() and not outputs.is_complex():
+                calls.append((layer, inputs[0].clone(), outputs.clone()))
+
+        def places(layer: nn.Linear) -> IntArray:
+            weights = starts[id(layer.weight)] + np.arange(layer.weight.numel()).reshape(layer.weight.shape)
+            return np.vstack([weights.T, starts[id(layer.bias)] + np.arange(layer.out_features)])
+
+        samples = self._inputs(features).flatten(1)
+        linears = [part for part in self._module.modules() if isinstance(part, nn.Linear)]
+        with ExitStack() as hooks:
+            for layer in linears:
+                hooks.enter_context(layer.register_forward_hook(note))
+            answers = self.outputs(self.start(), features).reshape(len(features), -1)
+        first = (places(layer) for layer, inputs, _ in calls if torch.equal(inputs, samples.to(inputs.dtype)))
+        last = (places(layer) for layer, _, outputs in calls if torch.equal(outputs, answers))
+        return next(first, None), next(last, None)
 
     def copy(self, weights: FloatArray) -> nn.Module:
         self._load(weights)

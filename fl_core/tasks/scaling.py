@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fl_core.arrays import FloatArray
-from fl_core.tasks.data import Features
+from fl_core.tasks.data import Features, Labels
 
 # The loss curves by the square of a column's scale, so 25 times as many steps is where it starts to hurt.
 _UNEQUAL = 5
@@ -36,6 +36,23 @@ class Scale:
         scaled = values.reshape(len(values), -1) - self.mean
         scaled /= self.spread
         return scaled.reshape(values.shape).astype(np.result_type(values, np.float32), copy=False)
+
+    def taking_raw(self, layer: FloatArray) -> FloatArray:
+        """From a layer (a row per input, then the biases) on standardized inputs, the same on raw ones."""
+        weights = layer[:-1] / self.spread[:, None]
+        return np.vstack([weights, layer[-1] - self.mean @ weights])
+
+    def giving_raw(self, layer: FloatArray) -> FloatArray:
+        """From a layer that gives standardized outputs, the one that gives raw ones."""
+        return np.vstack([layer[:-1] * self.spread, layer[-1] * self.spread + self.mean])
+
+
+def far_from_one(targets: Labels) -> bool:
+    """Whether a fresh network, whose outputs are about 1, has far to go to these targets."""
+    columns = targets.reshape(len(targets), -1)
+    return bool(
+        np.sqrt(np.mean(columns**2, axis=0)).max() > _UNEQUAL or columns.std(axis=0).max() < _UNEQUAL**-2
+    )
 
 
 def unequal_scales(features: Features) -> bool:

@@ -11,14 +11,15 @@ from fl_core.arrays import FloatArray, IntArray
 from fl_core.tasks.data import Dataset
 from fl_core.tasks.local import LocalStep, User
 from fl_core.tasks.models import DenseModel, Model
+from fl_core.tasks.rescaled import Rescaled
 from fl_core.tasks.scaling import Scale, unequal_scales
 
 
 class Task:
     """Train on `data` and `model`, and hand the weights over through `exported`.
 
-    The built-in models train on standardized targets, and on standardized features if their scales are
-    unequal. So the codec, too, sees weights on one scale.
+    The weights that are trained are those for standardized targets and, if their scales are unequal, for
+    standardized features. So the codec, too, sees weights on one scale.
     """
 
     def __init__(self, data: Dataset, model: Model) -> None:
@@ -31,8 +32,9 @@ class Task:
                 self._inputs = Scale.of(data.features)
         self.data, self.model = copy.copy(data), model
         for scale, name in [(self._inputs, "features"), (self._targets, "labels")]:
-            for part in (name, f"test_{name}") if scale else ():
-                object.__setattr__(self.data, part, scale.apply(getattr(data, part)))  # type: ignore[union-attr]
+            if scale:
+                for part in (name, f"test_{name}"):
+                    object.__setattr__(self.data, part, scale.apply(getattr(data, part)))
         # The loss is reported in the targets' own units.
         self._loss_unit = float(np.mean(self._targets.spread**2)) if self._targets else 1.0
         regression = data.task == "regression"
@@ -47,6 +49,8 @@ class Task:
     def initial(self, rng: np.random.Generator) -> FloatArray:
         weights = self.model.initial(self.data, rng)
         self._check_overrides(weights)
+        if hasattr(self.model, "outer_layers"):
+            self.model = Rescaled.if_needed(self.model, self.data, weights) or self.model
         return weights
 
     def users(
@@ -77,18 +81,17 @@ class Task:
 
     def exported(self, weights: FloatArray) -> FloatArray:
         """The same model on the features and targets as they were given. Each row is a model of its own."""
-        if not isinstance(self.model, DenseModel) or not (self._inputs or self._targets):
-            return weights
-        weights = weights.copy()
-        for row in np.atleast_2d(weights):
-            matrices = self.model.layers(self.data).matrices(row)
-            first, last = matrices[0], matrices[-1]
+        if weights.ndim == 2:
+            return np.array([self.exported(row) for row in weights])
+        if isinstance(self.model, Rescaled):
+            return self.model.exported(weights)
+        if isinstance(self.model, DenseModel) and (self._inputs or self._targets):
+            weights = weights.copy()
+            matrices = self.model.layers(self.data).matrices(weights)
             if self._inputs:
-                first[:-1] /= self._inputs.spread[:, None]
-                first[-1] -= self._inputs.mean @ first[:-1]
+                matrices[0][:] = self._inputs.taking_raw(matrices[0])
             if self._targets:
-                last *= self._targets.spread
-                last[-1] += self._targets.mean
+                matrices[-1][:] = self._targets.giving_raw(matrices[-1])
         return weights
 
     def _check_overrides(self, weights: FloatArray) -> None:

@@ -11,8 +11,10 @@ from powerctl.backend import (
 from powerctl.batch import solve_many
 from powerctl.catalog import backends
 from powerctl.compare import Comparison, compare
+from powerctl.files.gain_files import GainTable, read_gains
 from powerctl.frontier import Frontier, frontier
-from powerctl.radio import CellFree, Deployment, GainTable, deploy, read_gains
+from powerctl.pilot_search import PilotChoice, best_pilot_power, better_pilot_assignment
+from powerctl.radio import CellFree, Deployment, Propagation, deploy, local_scattering, sampling_error
 from powerctl.result import Result, SolveError, Status
 from powerctl.solve import solve
 from problems import (
@@ -77,9 +79,11 @@ __all__ = [
     "MinMaxLatency",
     "MinPower",
     "Network",
+    "PilotChoice",
     "Pilots",
     "PowerProblem",
     "Problem",
+    "Propagation",
     "Receiver",
     "Reception",
     "Result",
@@ -94,10 +98,14 @@ __all__ = [
     "WeightedEnergyLatency",
     "WeightedEnergyStraggler",
     "backends",
+    "best_pilot_power",
+    "better_pilot_assignment",
     "compare",
     "deploy",
     "frontier",
+    "local_scattering",
     "read_gains",
+    "sampling_error",
     "solve",
     "solve_many",
 ]

@@ -1,6 +1,7 @@
 """Networks and bit policies for `fl_core.train`: where training and solving meet."""
 
 from powerctl.links.bit_policies import AlaqBits, FixedBits, PlannedBits
+from powerctl.links.broadcast import Broadcast
 from powerctl.links.cell_free import CellFreeLink
 from powerctl.links.gpr import ScheduledLink
 from powerctl.links.ofdma import OfdmaLink
@@ -11,6 +12,7 @@ __all__ = [
     "POWER_POLICIES",
     "AlaqBits",
     "AlohaLink",
+    "Broadcast",
     "CellFreeLink",
     "CsmaLink",
     "FixedBits",

@@ -15,9 +15,10 @@ from fl_core.arrays import BoolArray, FloatArray, IntArray
 from fl_core.link import Channel, Delivery, Uploads
 from powerctl.links.lossy import lossy_delivery
 from powerctl.radio.fading import CorrelatedFading, FadingForecast
-from powerctl.radio.limits import MAX_NODES, positive, whole, within
+from powerctl.radio.limits import MAX_NODES, positive, within
 from powerctl.solve import solve
 from problems import BlockAssignment
+from problems.checks import whole_number
 
 SCHEDULERS = ("gpr", "measured", "proportional-fair", "ideal")
 _MAX_FADING_SAMPLES = 50_000_000
@@ -57,8 +58,8 @@ class ScheduledLink:
     def __post_init__(self) -> None:
         if self.scheduler not in SCHEDULERS:
             raise ValueError(f"scheduler must be one of {', '.join(SCHEDULERS)}, not {self.scheduler!r}")
-        object.__setattr__(self, "blocks", whole("blocks", self.blocks, most=MAX_NODES))
-        object.__setattr__(self, "window", whole("window", self.window, most=1000))
+        object.__setattr__(self, "blocks", whole_number("blocks", self.blocks, high=MAX_NODES))
+        object.__setattr__(self, "window", whole_number("window", self.window, high=1000))
         if self.scheduler == "measured" and self.blocks == 1:
             raise ValueError(
                 "the measured scheduler spends one block on pilots, so it needs blocks of at least 2"

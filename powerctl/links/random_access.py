@@ -9,8 +9,9 @@ import numpy as np
 
 from fl_core.arrays import FloatArray
 from fl_core.link import Channel, Delivery, LinkError, Overloaded, Uploads
-from powerctl.radio.limits import MAX_NODES, whole
+from powerctl.radio.limits import MAX_NODES
 from powerctl.radio.random_access import Aloha, Csma, RandomAccess
+from problems.checks import whole_number
 
 if TYPE_CHECKING:
     from powerctl.radio.slots import Queues
@@ -45,7 +46,7 @@ class SharedChannel(Channel):
         from powerctl.radio.slots import Queues, play
 
         self._radio, self._rules, self._rng, self._play = radio, radio.rules(), rng, play
-        self._queues = Queues.empty(whole("users", users, most=MAX_NODES))
+        self._queues = Queues.empty(whole_number("users", users, high=MAX_NODES))
 
     @property
     def slots(self) -> int:

@@ -1,7 +1,17 @@
-"""Radio models: each turns a network into an uplink, or payloads into time and energy."""
+"""Radio models: each turns a network into an uplink or a downlink, or payloads into time and energy."""
 
-from powerctl.files.gain_files import GainTable, read_gains
 from powerctl.radio.cell_free import CellFree
 from powerctl.radio.deployment import Deployment, deploy
+from powerctl.radio.propagation import Propagation
+from powerctl.radio.receivers import RECEIVERS, sampling_error
+from powerctl.radio.scattering import local_scattering
 
-__all__ = ["CellFree", "Deployment", "GainTable", "deploy", "read_gains"]
+__all__ = [
+    "RECEIVERS",
+    "CellFree",
+    "Deployment",
+    "Propagation",
+    "deploy",
+    "local_scattering",
+    "sampling_error",
+]

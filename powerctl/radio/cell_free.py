@@ -1,61 +1,32 @@
-"""The uplink of cell-free massive MIMO with maximum-ratio combining."""
+"""Cell-free massive MIMO: from large-scale gains to an uplink or a downlink."""
 
 from __future__ import annotations
 
-import math
 import os
 from dataclasses import dataclass
 
-import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from powerctl.files.gain_files import GainTable, read_gains
 from powerctl.files.units import by_index, check_decibels, gain_matrix
-from powerctl.radio.deployment import deploy
-from powerctl.radio.limits import positive, whole
-from problems.networks.uplink import Uplink
-
-THERMAL_NOISE_DBM_PER_HZ = -174.0
+from powerctl.radio.arrays import Complexes, Floats, Indices, Mask
+from powerctl.radio.deployment import Area, Deployment, deploy, seed_sequence
+from powerctl.radio.limits import MAX_SPARSE_NODES, check_tables, dense_count, positive
+from powerctl.radio.propagation import URBAN, Propagation
+from powerctl.radio.scattering import local_scattering
+from powerctl.radio.scene import Scene
+from powerctl.radio.settings import RadioSettings
+from problems import Downlink, Uplink
+from problems.checks import whole_number
 
 
 @dataclass(frozen=True, eq=False)
-class CellFree:
-    """A cell-free radio: it turns large-scale gains into an :class:`~problems.Uplink`.
+class CellFree(RadioSettings):
+    """A cell-free radio: it turns large-scale gains into an :class:`~problems.Uplink` or a downlink.
 
-    Every access point (AP) has ``antennas`` antennas and serves every user. Of each ``coherence``
-    samples, ``pilots`` carry pilots, which users send at ``max_power`` watts (a scalar, or one value
-    per user). Rates are the use-and-then-forget bound of Mahmoudi (2025), eq. 3.8 to 3.12.
+    Access points (APs) estimate the channels from pilots, and rates are the use-and-then-forget bound.
+    The defaults are the model of Mahmoudi (2025), eq. 3.8 to 3.12.
     """
-
-    antennas: int = 4
-    pilots: int = 10
-    coherence: int = 200
-    bandwidth: float = 20e6
-    max_power: ArrayLike = 0.1
-    noise_figure_db: float = 7.0
-
-    def __post_init__(self) -> None:
-        for name in ("antennas", "pilots", "coherence"):
-            object.__setattr__(self, name, whole(name, getattr(self, name)))
-        positive("bandwidth", self.bandwidth)
-        if self.pilots >= self.coherence:
-            raise ValueError(
-                f"pilots ({self.pilots}) must be fewer than coherence ({self.coherence}), "
-                "or no sample is left for data"
-            )
-        if not 0 <= self.noise_figure_db <= 100:
-            raise ValueError(f"noise_figure_db must be from 0 to 100, not {self.noise_figure_db!r}")
-        if np.ndim(self.max_power):
-            limits = np.asarray(self.max_power).tolist()
-            checked = tuple(positive(f"max_power of user {j}", limit) for j, limit in enumerate(limits))
-            object.__setattr__(self, "max_power", checked)
-        else:
-            positive("max_power", np.asarray(self.max_power).item())
-
-    @property
-    def noise_dbm(self) -> float:
-        """The noise power at one antenna, over the whole bandwidth."""
-        return THERMAL_NOISE_DBM_PER_HZ + 10 * math.log10(self.bandwidth) + self.noise_figure_db
 
     def drop(
         self,
@@ -64,53 +35,90 @@ class CellFree:
         side: float = 1000.0,
         layout: str = "grid",
         seed: int | None = None,
+        *,
+        count: int | None = None,
+        first: int = 0,
+        propagation: Propagation = URBAN,
+        reach: float | None = None,
+        far_field: str = "full",
     ) -> Uplink:
-        """Draw a random network. :func:`deploy` gives its positions and gains for the same arguments."""
-        return self.uplink(deploy(users, aps, side, layout, seed).gains_db)
+        """Draw a random network. :func:`deploy` gives its positions and gains for the same arguments.
+
+        With ``reach``, the network is sparse: it keeps only the links of up to that many metres, and its
+        shadowing is independent. ``far_field`` says at which power the users beyond are heard: ``full``,
+        the ``mean`` of the chosen powers, or ``none``.
+        """
+        if reach is None:
+            if far_field != "full":
+                raise ValueError("far_field is for sparse networks: pass reach too, in metres")
+            size = dense_count("aps", aps), dense_count("users", users)
+            self._check_size(size if count is None else (count, *size))
+            drawn = deploy(users, aps, side, layout, seed, count=count, first=first, propagation=propagation)
+            return self._scene(drawn).uplink()
+        if count is not None or first:
+            raise ValueError("sparse networks can't be stacked: with reach, draw each from a seed of its own")
+        # Imported here so that a dense network needs neither SciPy nor Numba.
+        from powerctl.radio.sparse import sparse_drop
+
+        users = whole_number("users", users, high=MAX_SPARSE_NODES)
+        aps = whole_number("aps", aps, high=MAX_SPARSE_NODES)
+        area = Area(users, aps, side, layout, propagation)
+        return sparse_drop(self, area, positive("reach", reach), far_field, seed_sequence(seed))
 
     def uplink(
-        self, gains_db: ArrayLike, pilot_index: ArrayLike | None = None, *, over_noise: bool = False
+        self,
+        gains_db: ArrayLike | Deployment,
+        pilot_index: ArrayLike | None = None,
+        *,
+        serving: ArrayLike | None = None,
+        correlation: ArrayLike | None = None,
+        over_noise: bool = False,
     ) -> Uplink:
         """Build the uplink from gains in dB, a row per AP and a column per user (``-inf``: no path).
 
-        ``pilot_index`` counts from 0, and defaults to :meth:`assign_pilots`. With ``over_noise``, the
+        Gains of count × AP × user give a stack. ``pilot_index`` counts from 0, and defaults to
+        :meth:`assign_pilots`. ``serving`` is AP × user, and true where the AP serves the user.
+        ``correlation`` is AP × user × antenna × antenna, with diagonals of 1. With ``over_noise``, the
         values are gains divided by the noise power in mW, as in the textbook's ``gainOverNoisedB``.
         """
-        gains = self._linear(gains_db, over_noise)
-        users = gains.shape[1]
-        if np.ndim(self.max_power) and np.shape(self.max_power) != (users,):
-            raise ValueError(
-                f"max_power has shape {np.shape(self.max_power)}, but gains_db has shape {gains.shape}, "
-                f"which is {users} users"
-            )
-        max_power = np.broadcast_to(np.asarray(self.max_power, dtype=np.float64), users)
-        assigned = (
-            self._assign(gains) if pilot_index is None else self._checked_pilots(pilot_index, gains.shape)
-        )
-        groups = [np.flatnonzero(assigned == pilot) for pilot in np.unique(assigned)]
-        noise = 10 ** (self.noise_dbm / 10 - 3)
+        return self._scene(gains_db, pilot_index, serving, correlation, over_noise).uplink()
 
-        share = gains * (self.pilots * max_power)
-        for group in groups:
-            share[:, group] /= share[:, group].sum(axis=1, keepdims=True) + noise
-        estimates = share * gains
-        estimates *= self.antennas
-        interference = estimates.T @ gains
-        for group in groups:
-            contamination = (self.antennas * share[:, group].T @ gains[:, group]) ** 2
-            contamination *= max_power[group] / max_power[group, None]
-            np.fill_diagonal(contamination, 0)
-            interference[np.ix_(group, group)] += contamination
-        combined = estimates.sum(axis=0)
-        signal = combined**2
-        return Uplink(
-            signal=signal,
-            interference=interference,
-            # A user with no path may still sit idle, and an Uplink's noise must be positive.
-            noise=noise * np.where(signal > 0, combined, 1),
-            bandwidth=self.bandwidth * (1 - self.pilots / self.coherence),
-            max_power=self.max_power,
-        )
+    def downlink(
+        self,
+        gains_db: ArrayLike | Deployment,
+        pilot_index: ArrayLike | None = None,
+        *,
+        ap_power: ArrayLike = 0.2,
+        ap_share: ArrayLike | None = None,
+        serving: ArrayLike | None = None,
+        correlation: ArrayLike | None = None,
+        over_noise: bool = False,
+    ) -> Downlink:
+        """Build the downlink, whose precoders are the receiver's combiners at full uplink power.
+
+        ``ap_power`` is each AP's limit in watts. For local precoders, ``ap_share`` may give each AP's
+        share of each user's power, AP × user. The other arguments are those of :meth:`uplink`.
+        """
+        scene = self._scene(gains_db, pilot_index, serving, correlation, over_noise)
+        return scene.downlink(ap_power, ap_share)
+
+    def fractional_powers(
+        self,
+        gains_db: ArrayLike | Deployment,
+        pilot_index: ArrayLike | None = None,
+        *,
+        exponent: float = -0.5,
+        downlink: Downlink | None = None,
+        serving: ArrayLike | None = None,
+        over_noise: bool = False,
+    ) -> Floats:
+        """Each user's watts under fractional power control, on the uplink or on this radio's ``downlink``.
+
+        A user's power follows its gain to its serving APs, raised to ``exponent``. Under local precoders,
+        each AP splits its limit as the roots of its users' gains, whatever the exponent.
+        """
+        gains = self._checked(gains_db, over_noise)
+        return Scene(self, gains, pilot_index, serving, over_noise=over_noise).fractional(exponent, downlink)
 
     def load(
         self,
@@ -119,53 +127,85 @@ class CellFree:
         variable: str | None = None,
         transpose: bool = False,
         over_noise: bool = False,
+        setup_axis: str | None = None,
+        gains_only: bool = False,
     ) -> Uplink:
         """Build the uplink from a gain file. The keywords are those of :func:`read_gains`."""
         return self.uplink_from(
-            read_gains(path, variable=variable, transpose=transpose, over_noise=over_noise)
+            read_gains(
+                path,
+                variable=variable,
+                transpose=transpose,
+                over_noise=over_noise,
+                setup_axis=setup_axis,
+                gains_only=gains_only,
+            )
         )
 
     def uplink_from(self, table: GainTable) -> Uplink:
         """Build the uplink from what :func:`read_gains` returned."""
-        if table.pilot_index is not None and (needed := int(table.pilot_index.max()) + 1) > self.pilots:
-            raise ValueError(
-                f"the file's pilotIndex goes up to {needed}, but the radio has {self.pilots} pilots: "
-                f"pass pilots={needed} (--pilots {needed})"
-            )
-        return self.uplink(table.gains_db, table.pilot_index, over_noise=table.over_noise)
+        return self.uplink(**table.arguments(self))
 
-    def assign_pilots(self, gains_db: ArrayLike) -> NDArray[np.int64]:
+    def downlink_from(self, table: GainTable, *, ap_power: ArrayLike = 0.2) -> Downlink:
+        """Build the downlink from what :func:`read_gains` returned."""
+        return self.downlink(**table.arguments(self), ap_power=ap_power)
+
+    def assign_pilots(self, gains_db: ArrayLike | Deployment, *, over_noise: bool = False) -> Indices:
         """Give each user in turn the pilot that is quietest at its strongest AP (Algorithm 3.1)."""
-        return self._assign(self._linear(gains_db, over_noise=False))
+        return Scene(self, self._checked(gains_db, over_noise), over_noise=over_noise).resolve().pilot_index
 
-    def _linear(self, gains_db: ArrayLike, over_noise: bool) -> NDArray[np.float64]:
+    def serving(
+        self,
+        gains_db: ArrayLike | Deployment,
+        pilot_index: ArrayLike | None = None,
+        *,
+        over_noise: bool = False,
+    ) -> Mask:
+        """AP × user, and true where the AP serves the user: everywhere, unless the radio has ``clusters``."""
+        gains = self._checked(gains_db, over_noise)
+        return Scene(self, gains, pilot_index, over_noise=over_noise).resolve().served.copy()
+
+    def correlation(self, deployment: Deployment) -> Complexes | None:
+        """Each link's correlation matrix under the radio's local scattering, or None if it has none."""
+        if self.angular_spread_deg is None:
+            return None
+        angles = deployment.azimuth_deg, deployment.elevation_deg
+        return local_scattering(self.antennas, *angles, self.angular_spread_deg, self.antenna_spacing)
+
+    def _checked(self, gains_db: ArrayLike | Deployment, over_noise: bool) -> Floats:
+        if isinstance(gains_db, Deployment):
+            if over_noise:
+                raise ValueError("a Deployment holds plain gains: leave out over_noise=True")
+            return gains_db.gains_db
         values = gain_matrix(gains_db, by_index("gains_db"))
         check_decibels(values, over_noise, by_index("gains_db"), self.noise_dbm)
-        gains = values + (self.noise_dbm if over_noise else 0.0)
-        gains *= math.log(10) / 10
-        return np.exp(gains, out=gains)
+        return values
 
-    def _assign(self, gains: NDArray[np.float64]) -> NDArray[np.int64]:
-        assigned = np.arange(gains.shape[1], dtype=np.int64)
-        strongest = gains.argmax(axis=0)
-        for user in range(self.pilots, len(assigned)):
-            assigned[user] = np.bincount(assigned[:user], weights=gains[strongest[user], :user]).argmin()
-        return assigned
+    def _check_size(self, shape: tuple[int, ...], correlated: bool = False) -> None:
+        if self.receiver == "mr" and self.angular_spread_deg is None and not correlated:
+            return
+        if len(shape) == 3:
+            raise ValueError(
+                "only receiver='mr' without correlation builds a stack: build each network alone, "
+                "as in [radio.uplink(member) for member in stack], and pass solve_many a list"
+            )
+        check_tables(*shape)
 
-    def _checked_pilots(self, pilot_index: ArrayLike, shape: tuple[int, ...]) -> NDArray[np.int64]:
-        index = np.asarray(pilot_index)
-        if index.shape != shape[1:]:
+    def _scene(
+        self,
+        gains_db: ArrayLike | Deployment,
+        pilot_index: ArrayLike | None = None,
+        serving: ArrayLike | None = None,
+        correlation: ArrayLike | None = None,
+        over_noise: bool = False,
+    ) -> Scene:
+        gains = self._checked(gains_db, over_noise)
+        self._check_size(gains.shape, correlation is not None)
+        if correlation is None and isinstance(gains_db, Deployment):
+            correlation = self.correlation(gains_db)
+        if correlation is None and self.angular_spread_deg is not None:
             raise ValueError(
-                f"pilot_index has shape {index.shape}, but gains_db has shape {shape}: "
-                "it needs one pilot per user, and users are the columns"
+                "angular_spread_deg needs the direction of each link, which gains don't hold: pass the "
+                "Deployment itself in place of its gains_db, or pass correlation=local_scattering(...)"
             )
-        if index.dtype.kind not in "iuf":
-            raise ValueError("pilot_index must hold whole numbers")
-        wrong = ~np.isin(index, np.arange(self.pilots))
-        if wrong.any():
-            user = int(wrong.argmax())
-            raise ValueError(
-                f"pilot_index of user {user} is {index[user]:g}, but with pilots={self.pilots} it must be "
-                f"a whole number from 0 to {self.pilots - 1}: count from 0, or raise pilots"
-            )
-        return index.astype(np.int64)
+        return Scene(self, gains, pilot_index, serving, correlation, over_noise)

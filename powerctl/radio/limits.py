@@ -1,25 +1,19 @@
-"""Checks of the radios' scalar settings."""
+"""Checks of the radios' scalar settings, and the sizes past which a network is refused."""
 
-import math
 import numbers
 
-from problems.checks import MAX_USERS, number
+from problems.checks import MAX_SPARSE_USERS, MAX_USERS, number, whole_number
 
-# Access points, subchannels and blocks have the same limit as users.
+# Users or access points of a dense network, subchannels and blocks.
 MAX_NODES = MAX_USERS
-
-
-def whole(name: str, value: int, *, least: int = 1, most: float = math.inf) -> int:
-    if (
-        not isinstance(value, numbers.Real)
-        or not math.isfinite(value)
-        or value != int(value)
-        or value < least
-    ):
-        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
-    if value > most:
-        raise ValueError(f"{name} is {int(value):,}, and the limit is {most:,}")
-    return int(value)
+MAX_SPARSE_NODES = MAX_SPARSE_USERS
+MAX_SPARSE_LINKS = 50_000_000
+# 4 GB for the larger of a stack's gains and its interference.
+MAX_STACK_ENTRIES = 500_000_000
+# These two keep a receiver under about 2 GB.
+MAX_TABLE_ENTRIES = 25_000_000
+MAX_MATRIX_ENTRIES = 10_000_000
+MAX_SAMPLES = 1_000_000
 
 
 def positive(name: str, value: float) -> float:
@@ -30,3 +24,38 @@ def within(name: str, value: float, least: float, most: float) -> float:
     if not isinstance(value, numbers.Real) or not least <= float(value) <= most:
         raise ValueError(f"{name} must be a number from {least:g} to {most:g}, not {value!r}")
     return float(value)
+
+
+def dense_count(name: str, value: int) -> int:
+    count = whole_number(name, value)
+    if count > MAX_NODES:
+        raise ValueError(
+            f"{name} is {count:,}, and the limit is {MAX_NODES:,}. "
+            f"CellFree().drop(reach=...) builds sparse networks of up to {MAX_SPARSE_NODES:,}"
+        )
+    return count
+
+
+def check_stack(count: int, aps: int, users: int) -> None:
+    most = MAX_STACK_ENTRIES // (users * max(aps, users))
+    if count > most:
+        raise ValueError(
+            f"the stack has {count:,} networks, and the limit at {users:,} users and {aps:,} APs is "
+            f"{most:,}: work in chunks, which deploy(count=..., first=...) draws from one seed"
+        )
+
+
+def check_tables(aps: int, users: int) -> None:
+    if aps * users**2 > MAX_TABLE_ENTRIES:
+        raise ValueError(
+            f"APs × users² is {aps * users**2:,}, and the limit is {MAX_TABLE_ENTRIES:,}. "
+            "Only receiver='mr' without correlation takes larger networks"
+        )
+
+
+def check_matrices(links: int, antennas: int) -> None:
+    if links * antennas**2 > MAX_MATRIX_ENTRIES:
+        raise ValueError(
+            f"APs × users × antennas² is {links * antennas**2:,}, and the limit with correlation or an MMSE "
+            f"receiver is {MAX_MATRIX_ENTRIES:,}"
+        )

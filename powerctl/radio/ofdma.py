@@ -9,7 +9,8 @@ from statistics import NormalDist
 import numpy as np
 from numpy.typing import NDArray
 
-from powerctl.radio.limits import MAX_NODES, positive, whole, within
+from powerctl.radio.limits import MAX_NODES, positive, within
+from problems.checks import whole_number
 
 Floats = NDArray[np.float64]
 
@@ -32,7 +33,7 @@ class Ofdma:
 
     def __post_init__(self) -> None:
         within("radius", self.radius, 1, 1e6)
-        object.__setattr__(self, "subchannels", whole("subchannels", self.subchannels, most=MAX_NODES))
+        object.__setattr__(self, "subchannels", whole_number("subchannels", self.subchannels, high=MAX_NODES))
         positive("subchannel_bandwidth", self.subchannel_bandwidth)
         within("noise_dbm_per_hz", self.noise_dbm_per_hz, -250, -50)
         within("power_dbm", self.power_dbm, -100, 100)
@@ -46,7 +47,9 @@ class Ofdma:
 
     def distances(self, users: int, rng: np.random.Generator) -> Floats:
         """Draw each user's metres from the base station. The path loss holds from one metre out."""
-        return np.maximum(self.radius * np.sqrt(rng.random(whole("users", users, most=MAX_NODES))), 1.0)
+        return np.maximum(
+            self.radius * np.sqrt(rng.random(whole_number("users", users, high=MAX_NODES))), 1.0
+        )
 
     def snr(self, distances: Floats, rng: np.random.Generator) -> SliceSnr:
         """Draw one round's fading."""

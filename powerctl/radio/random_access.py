@@ -6,7 +6,8 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from powerctl.radio.limits import positive, whole, within
+from powerctl.radio.limits import positive, within
+from problems.checks import whole_number
 
 if TYPE_CHECKING:
     from powerctl.radio.slots import Rules
@@ -37,11 +38,11 @@ class RandomAccess(ABC):
     def __post_init__(self) -> None:
         within("transmit_probability", self.transmit_probability, 1e-4, 1)
         within("background_probability", self.background_probability, 0, 1)
-        whole("packet_bits", self.packet_bits)
+        whole_number("packet_bits", self.packet_bits)
         positive("packet_time", self.packet_time)
         positive("power", self.power)
         if self.slot_limit is not None:
-            whole("slot_limit", self.slot_limit, most=10**15)
+            whole_number("slot_limit", self.slot_limit, high=10**15)
 
     @abstractmethod
     def rules(self) -> Rules:
@@ -100,9 +101,10 @@ class Csma(RandomAccess):
         positive("slot_time", self.slot_time)
         within("sifs", self.sifs, 0, 1)
         within("difs", self.difs, 0, 1)
-        whole("ack_bits", self.ack_bits, least=0)
+        whole_number("ack_bits", self.ack_bits, low=0)
         ratio, rest = divmod(
-            whole("max_window", self.max_window, most=2**30), whole("min_window", self.min_window)
+            whole_number("max_window", self.max_window, high=2**30),
+            whole_number("min_window", self.min_window),
         )
         if rest or ratio.bit_count() != 1:
             raise ValueError(

@@ -1,0 +1,72 @@
+"""Maximum-ratio combining with fixed weights under uncorrelated fading, for one network or a stack.
+
+Its closed form needs no table per AP and pair of users, so it reaches far larger networks than `Moments`.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from powerctl.radio.arrays import Coefficients, Floats, Indices, Mask, blocks
+
+# Enough rows for a matrix product at full speed, and little memory beside the interference.
+_ROWS = 512
+
+
+class ScalarEstimates(NamedTuple):
+    """MMSE channel estimates where every covariance is a multiple of the identity. Tables are AP × user."""
+
+    gains: Floats
+    pilot_index: Indices
+    heard: Floats
+    """The gain times the pilot's amplitude."""
+    combiner: Floats
+    """Times `heard` of a user on the same pilot, this is the combiner's mean gain for that user."""
+    noise: float
+
+    @classmethod
+    def of(
+        cls, gains: Floats, pilot_index: Indices, pilot_energy: Floats, antennas: int, noise: float
+    ) -> "ScalarEstimates":
+        """`pilot_energy` is each user's pilot power times the pilots' length."""
+        users, pilots = gains.shape[-1], int(pilot_index.max()) + 1
+        others = pilot_index[..., None, :] if pilots > users else np.arange(pilots)[None]
+        sends = (pilot_index[..., None] == others).astype(np.float64)
+        amplitude = np.sqrt(pilot_energy)
+        heard = gains * amplitude
+        combiner = (heard * amplitude) @ sends
+        if pilots <= users:
+            combiner = combiner @ sends.mT
+        combiner += noise
+        np.divide(heard, combiner, out=combiner)
+        combiner *= antennas
+        return cls(gains, pilot_index, heard, combiner, noise)
+
+    @property
+    def norm(self) -> Floats:
+        """Each combiner's mean squared norm."""
+        return self.combiner * self.heard
+
+    def coefficients(self, weights: Floats | Mask | None = None) -> Coefficients:
+        """The uplink when the APs' results are added with real weights, which are 1 by default."""
+        weighted = self.combiner if weights is None else self.combiner * weights
+        norm = weighted * self.heard
+        signal = norm.sum(axis=-2)
+        if weights is not None:
+            norm *= weights
+        noise = self.noise * (signal if weights is None else norm.sum(axis=-2))
+        interference = norm.mT @ self.gains
+        users = signal.shape[-1]
+        for rows in blocks(users, _ROWS):
+            contamination = weighted[..., rows].mT @ self.heard
+            contamination *= contamination
+            contamination *= self.pilot_index[..., rows, None] == self.pilot_index[..., None, :]
+            contamination.reshape(*signal.shape[:-1], -1)[..., rows.start :: users + 1] = 0
+            interference[..., rows, :] += contamination
+        signal *= signal
+        return signal, interference, audible(noise, self.noise)
+
+
+def audible(noise: Floats, stand_in: float) -> Floats:
+    """A user with no path may still sit idle, and a network's noise must be positive."""
+    return np.where(noise > 0, noise, stand_in)

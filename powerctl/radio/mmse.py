@@ -1,0 +1,148 @@
+"""MMSE combiners at one AP or over a cluster, and their statistics over samples of the estimates."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from powerctl.radio.arrays import Complexes, Floats, Indices, squared_modulus
+from powerctl.radio.estimation import Channels
+from powerctl.radio.moments import Moments, traces
+
+
+class Group(NamedTuple):
+    """APs whose antennas are combined as one, the users that they decode, and those that they suppress."""
+
+    aps: Indices
+    decoded: Indices
+    suppressed: Indices
+    """In rising order, and with every decoded user among them."""
+
+
+class GroupMoments(NamedTuple):
+    """A row for each decoded user."""
+
+    mean: Complexes
+    """The combiner's mean gain for every user."""
+    square: Floats
+    """The mean squared modulus of that gain."""
+    norm: Floats
+    """The combiner's mean squared norm at each of the group's APs."""
+
+
+def local_groups(channels: Channels, partial: bool) -> list[Group]:
+    """Each AP alone. If `partial`, it suppresses only the users that it serves."""
+    everyone = np.arange(channels.users)
+    return [
+        Group(np.array([ap]), everyone[served], everyone[served] if partial else everyone)
+        for ap, served in enumerate(channels.serving)
+        if served.any()
+    ]
+
+
+def central_groups(channels: Channels, partial: bool) -> list[Group]:
+    """Each cluster, with all the users that have it. If `partial`, it suppresses only their neighbours."""
+    everyone = np.arange(channels.users)
+    by_cluster = defaultdict(list)
+    for user, cluster in enumerate(channels.serving.T):
+        by_cluster[cluster.tobytes()].append(user)
+    return [
+        Group(
+            np.flatnonzero(channels.serving[:, users[0]]),
+            np.array(users),
+            everyone[channels.neighbours[users[0]]] if partial else everyone,
+        )
+        for users in by_cluster.values()
+    ]
+
+
+class Combiner:
+    """A group's MMSE combiner. It is not scaled by the user's own power, so an idle user has one too."""
+
+    def __init__(self, channels: Channels, group: Group, powers: Floats) -> None:
+        self._suppressed = group.suppressed if len(group.suppressed) < channels.users else slice(None)
+        self._own = np.searchsorted(group.suppressed, group.decoded)
+        self._powers = powers[group.suppressed]
+        errors = channels.errors[group.aps][:, self._suppressed]
+        floor = np.einsum("i,miab->mab", self._powers, errors) + channels.noise * np.eye(channels.antennas)
+        antennas = len(group.aps) * channels.antennas
+        # Either of two systems gives the combiner: of the antennas' size, or of the users'.
+        self._by_antenna = antennas <= len(group.suppressed)
+        if self._by_antenna:
+            self._floor = np.einsum("mab,mn->manb", floor, np.eye(len(floor))).reshape(antennas, antennas)
+        else:
+            self._floor = np.linalg.inv(floor)
+
+    def __call__(self, estimates: Complexes) -> Complexes:
+        """From the group's sample × AP × antenna × user estimates to sample × antenna × decoded user."""
+        estimates = np.ascontiguousarray(estimates[..., self._suppressed])
+        stacked = estimates.reshape(len(estimates), -1, len(self._powers))
+        if self._by_antenna:
+            covariance = (stacked * self._powers) @ stacked.conj().mT + self._floor
+            return np.asarray(np.linalg.solve(covariance, stacked[..., self._own]), dtype=np.complex128)
+        scaled = (self._floor @ estimates).reshape(stacked.shape)
+        identity = np.eye(len(self._powers))
+        system = self._powers[:, None] * (stacked.conj().mT @ scaled) + identity
+        combiners: Complexes = scaled @ np.linalg.solve(system, identity[:, self._own])
+        return combiners
+
+
+def group_moments(
+    channels: Channels, groups: list[Group], powers: Floats, samples: Iterable[Complexes]
+) -> list[GroupMoments]:
+    """Means over blocks of sampled estimates. The estimation errors are averaged exactly."""
+    users, antennas = channels.users, channels.antennas
+    combiners = [Combiner(channels, group, powers) for group in groups]
+    means = [np.zeros((len(group.decoded), users), dtype=np.complex128) for group in groups]
+    squares = [np.zeros(mean.shape) for mean in means]
+    outers = [np.zeros((len(g.aps), len(g.decoded), antennas, antennas), dtype=np.complex128) for g in groups]
+    count = 0
+    for block in samples:
+        count += len(block)
+        for group, combiner, mean, square, outer in zip(
+            groups, combiners, means, squares, outers, strict=True
+        ):
+            estimates = block if len(group.aps) == block.shape[1] else block.take(group.aps, axis=1)
+            vectors = combiner(estimates)
+            gains = vectors.conj().mT @ estimates.reshape(len(block), -1, users)
+            mean += gains.sum(axis=0)
+            square += squared_modulus(gains).sum(axis=0)
+            by_link = vectors.reshape(*estimates.shape[:3], -1).transpose(1, 3, 2, 0).copy()
+            outer += by_link @ by_link.conj().mT
+    results = []
+    for group, mean, square, outer in zip(groups, means, squares, outers, strict=True):
+        leaked = np.maximum(traces(outer, channels.errors[group.aps]).real.sum(axis=0), 0)
+        norm = np.einsum("mjaa->jm", outer).real
+        results.append(GroupMoments(mean / count, (square + leaked) / count, norm / count))
+    return results
+
+
+def local_moments(channels: Channels, partial: bool, powers: Floats, samples: Iterable[Complexes]) -> Moments:
+    """The statistics of L-MMSE or, if `partial`, of LP-MMSE."""
+    aps, users = channels.gains.shape
+    mean = np.zeros((users, aps, users), dtype=np.complex128)
+    variance, norm = np.zeros(mean.shape), np.zeros((users, aps))
+    # Turning the phase of one pilot's estimates changes no probability, so other pilots' means are 0.
+    coherent = channels.pilot_index[:, None] == channels.pilot_index
+    groups = local_groups(channels, partial)
+    for group, found in zip(groups, group_moments(channels, groups, powers, samples), strict=True):
+        links, kept = (group.decoded, group.aps[0]), found.mean * coherent[group.decoded]
+        mean[links], norm[links] = kept, found.norm[:, 0]
+        variance[links] = np.maximum(found.square - squared_modulus(kept), 0)
+    return Moments(mean, variance, norm, coherent, channels)
+
+
+def central_moments(
+    channels: Channels, partial: bool, powers: Floats, samples: Iterable[Complexes]
+) -> tuple[Floats, Floats, Floats]:
+    """The signal, the interference and the user × AP norms of MMSE or, if `partial`, of P-MMSE."""
+    aps, users = channels.gains.shape
+    signal, interference, norm = np.zeros(users), np.zeros((users, users)), np.zeros((users, aps))
+    groups = central_groups(channels, partial)
+    for group, found in zip(groups, group_moments(channels, groups, powers, samples), strict=True):
+        signal[group.decoded] = squared_modulus(found.mean[np.arange(len(group.decoded)), group.decoded])
+        interference[group.decoded] = found.square
+        norm[np.ix_(group.decoded, group.aps)] = found.norm
+    np.fill_diagonal(interference, np.maximum(interference.diagonal() - signal, 0))
+    return signal, interference, norm

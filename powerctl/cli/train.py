@@ -3,6 +3,7 @@
 import json
 import signal
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
@@ -16,7 +17,8 @@ from powerctl.cli.options import Json, Network, compile_notice
 from powerctl.cli.outputs import check_outputs
 from powerctl.cli.train_links import Linking
 from powerctl.cli.train_options import Compression, Stopping
-from powerctl.cli.train_task import Exchange, Learning, Samples
+from powerctl.cli.train_schemes import Exchange
+from powerctl.cli.train_task import Learning, Samples
 
 if TYPE_CHECKING:
     from fl_core import Run
@@ -79,10 +81,10 @@ def train(
         try:
             settings = common | learning.settings(scheme, data, seed)
             settings |= linking.settings(replace(network, seed=seed), owners or scheme.default_users)
-            settings |= {"scheme": scheme, "evaluate_every": evaluate_every, "seed": seed}
+            settings |= {"evaluate_every": evaluate_every, "seed": seed}
             title = f"Seed {seed}, round" if seeds else "Round"
             progress = output.watching(common["budget"].limited(scheme.default_rounds), data, title)
-            with compile_notice(), _noting(failures), nullcontext() if quiet else progress as on_round:
+            with compile_notice(), _warning(failures), nullcontext() if quiet else progress as on_round:
                 runs[seed] = fl.train(
                     **settings, checkpoint=kept.checkpoint, history_file=kept.csv, on_round=on_round
                 )
@@ -115,6 +117,22 @@ def _noting(failures: list[str]) -> Iterator[None]:
         yield
     except OSError as error:
         failures.append(str(error))
+
+
+@contextmanager
+def _warning(failures: list[str]) -> Iterator[None]:
+    """Show a warning as one line, and note the files that the run couldn't write."""
+    from fl_core import WriteFailure
+    from powerctl.tables import printable
+
+    def show(message: Warning | str, *_: object, **__: object) -> None:
+        print(f"Warning: {printable(str(message))}", file=sys.stderr)
+        if isinstance(message, WriteFailure):
+            failures.append(str(message))
+
+    with warnings.catch_warnings(action="default", category=WriteFailure):
+        warnings.showwarning = show
+        yield
 
 
 def _report(runs: dict[int, "Run"], settings: dict[str, Any], *, several: bool, as_json: bool) -> None:

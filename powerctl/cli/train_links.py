@@ -25,6 +25,10 @@ class Linking:
     backend: Annotated[str | None, Option(help="The backend that finds the powers.  [default: native]")] = (
         None
     )
+    downlink: Annotated[
+        str | None,
+        Option(metavar="RATE", help="Charge the downlink's time: its bit/s, or broadcast.  [default: free]"),
+    ] = None
     error_probability: Annotated[
         float | None, Option(help="For ofdma: send short packets, lost with this chance.")
     ] = None
@@ -71,7 +75,7 @@ class Linking:
                 network = replace(network, users=users)
             uplink, _ = network.load()
             link = links.CellFreeLink(uplink, self.power or "max-rounds", self.backend or "native")
-            return {"link": link, "users": uplink.users}
+            return {"link": link, "users": uplink.users, "downlink": self._downlink_rate()}
 
         unused = vars(Network(users=network.users, seed=network.seed))
         for option in (option for option, value in vars(network).items() if value != unused[option]):
@@ -83,4 +87,12 @@ class Linking:
             "csma": (links.CsmaLink, access),
             "scheduled": (links.ScheduledLink, blocks),
         }[name]
-        return {"link": kind(**options), "users": network.users}
+        return {"link": kind(**options), "users": network.users, "downlink": self._downlink_rate()}
+
+    def _downlink_rate(self) -> float | None:
+        try:
+            return None if self.downlink is None else float(self.downlink)
+        except ValueError:
+            raise ValueError(
+                f"--downlink is {self.downlink!r}; give a rate in bit/s or, on the cell-free link, broadcast"
+            ) from None

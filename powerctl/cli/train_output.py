@@ -5,7 +5,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -41,7 +41,9 @@ def watching(budget: "Budget", data: "Dataset", title: str) -> Iterator[Callable
             measured = f"loss {latest.loss:.4g}, {name} {latest.accuracy:{style}}"
         if not console.is_terminal:
             parts = [measured] * latest.evaluated + [f"{latest.energy:.3g} J", f"{latest.latency:.3g} s"]
-            print(f"{title} {latest.number}: {', '.join(parts)}", file=sys.stderr, flush=True)
+            # A log that is full or closed is no reason to lose the run.
+            with suppress(OSError):
+                print(f"{title} {latest.number}: {', '.join(parts)}", file=sys.stderr, flush=True)
         elif time.monotonic() > drawn + 0.1:
             drawn, text = time.monotonic(), f"{title} {latest.number} {measured}"
             bar.update(task, completed=_share_done(budget, latest), description=text, refresh=True)

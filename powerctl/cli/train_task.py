@@ -55,17 +55,6 @@ class Samples:
 
 
 @dataclass(frozen=True)
-class Exchange:
-    scheme: Annotated[str, Option(help="What users and server exchange: fedavg.")] = "fedavg"
-
-    def build(self) -> "Scheme":
-        import fl_core as fl
-
-        schemes = {"fedavg": fl.FedAvg()}
-        return schemes[one_of("scheme", self.scheme, schemes)]
-
-
-@dataclass(frozen=True)
 class Learning:
     model: Annotated[
         str | None, Option(help="logistic, mlp or cnn (needs PyTorch).  [default: logistic for fedavg]")
@@ -79,7 +68,7 @@ class Learning:
     ] = None
     learning_rate: Annotated[float | None, Option(help="[default: suited to the model and data]")] = None
     steps: Annotated[
-        int | None, Option(help="Local steps in a round.  [default: 5 for fedavg; 1 for gd]")
+        int | None, Option(help="Local steps in a round.  [default: 5 for fedavg, else 20; 1 for gd]")
     ] = None
     batch: Annotated[int | None, Option(help="Samples in a local step.  [default: 32]")] = None
     max_steps: Annotated[int | None, Option(help="Let the local steps adapt, up to this many.")] = None
@@ -99,23 +88,23 @@ class Learning:
         """Keywords for `fl_core.train`. What the user left out is None, so that the scheme decides."""
         import fl_core as fl
 
-        model, server = self._model(data, seed), None
-        if given(self, "server", "server_rate"):
-            kind = (
-                fl.ServerAdam
-                if one_of("server", self.server or "sgd", ["sgd", "adam"]) == "adam"
-                else fl.ServerSGD
-            )
+        model, server = self._model(scheme, data, seed), None
+        if only_for("--scheme fedavg", "server" in scheme.takes, self, "server", "server_rate"):
+            adam = one_of("server", self.server or "sgd", ["sgd", "adam"]) == "adam"
+            kind = fl.ServerAdam if adam else fl.ServerSGD
             server = kind() if self.server_rate is None else kind(self.server_rate)
         processor = only_for("--computation", self.computation, self, "cycles", "capacitance")
         return {
+            "scheme": replace(
+                scheme, **{name: own for name, own in self._steps().items() if name in vars(scheme)}
+            ),
             "model": model,
             "optimizer": self._optimizer(scheme, model or scheme.default_model()),
             "server": server,
             "computation": fl.Computation(**processor) if self.computation else None,
         }
 
-    def _model(self, data: "Dataset", seed: int) -> "Model | None":
+    def _model(self, scheme: "Scheme", data: "Dataset", seed: int) -> "Model | None":
         import fl_core as fl
 
         only_for("--model mlp", self.model in ("mlp", None), self, "hidden")
@@ -124,7 +113,7 @@ class Learning:
             if not all(size.isdecimal() for size in sizes):
                 raise ValueError(f"--hidden is {self.hidden!r}; give whole numbers with commas between")
             return fl.MLP(tuple(map(int, sizes)))
-        if self.model is None:
+        if self.model is None or (self.model == "mlp" and isinstance(scheme.default_model(), fl.MLP)):
             return None
         if one_of("model", self.model, ["logistic", "mlp", "cnn"]) != "cnn":
             return fl.MLP() if self.model == "mlp" else fl.Logistic()
@@ -134,8 +123,13 @@ class Learning:
             raise ValueError(str(error)) from error
         return small_cnn(data, seed)
 
+    def _steps(self) -> dict[str, Any]:
+        """The options of the local steps. One that names a field of the scheme is the scheme's."""
+        return given(self, "learning_rate", "steps", "batch", "max_steps", "momentum", "proximal")
+
     def _optimizer(self, scheme: "Scheme", model: "Model") -> "Optimizer | None":
         import fl_core as fl
+        from fl_core.schemes.supervised import LOCAL_STEPS
         from fl_core.tasks.optimizers import default_optimizer
 
         kinds: dict[str, type[fl.Optimizer]] = {
@@ -146,7 +140,12 @@ class Learning:
         }
         minibatch = self.optimizer != "gd"
         only_for("--optimizer sgd, adagrad or adadelta; gd takes the whole shard", minibatch, self, "batch")
-        changes = given(self, "learning_rate", "steps", "batch", "max_steps", "momentum", "proximal")
-        if self.optimizer is not None:
-            return kinds[one_of("optimizer", self.optimizer, kinds)](**changes)
-        return replace(default_optimizer(model)(), **changes) if changes else None
+        changes = {name: value for name, value in self._steps().items() if name not in vars(scheme)}
+        stepping = "a scheme with local steps; in split learning a round is one plain step"
+        if not only_for(stepping, "optimizer" in scheme.takes, self, "optimizer", *changes):
+            return None
+        if minibatch and not isinstance(scheme, fl.FedAvg):
+            changes.setdefault("steps", LOCAL_STEPS)
+        if self.optimizer is None:
+            return default_optimizer(model)(**changes)
+        return kinds[one_of("optimizer", self.optimizer, kinds)](**changes)

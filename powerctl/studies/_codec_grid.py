@@ -41,6 +41,8 @@ def run_grid(
             model=MODEL,
             optimizer=optimizer,
             codec=codecs[codec],
+            # As published, without error feedback.
+            coding=fl.Innovation() if isinstance(codecs[codec], fl.Uniform | fl.Aquila) else fl.Direct(),
             link=CellFreeLink(pc.CellFree().drop(users=users, seed=seed), policy),
             budget=budget,
             seed=seed,

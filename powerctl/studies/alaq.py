@@ -19,6 +19,7 @@ ADAPTIVE: dict[str, fl.BitPolicy] = {
     "alaq, warm-up 7": AlaqBits(warmup=7),
     "planned": PlannedBits(),
 }
+_PUBLISHED: dict[str, Any] = {"optimizer": fl.GradientDescent(), "coding": fl.Innovation()}
 
 
 def run(
@@ -31,7 +32,7 @@ def run(
     rounds: Sequence[int] = (10, 30, 100),
 ) -> list[Path]:
     """Train softmax regression over OFDMA, on budgets that buy about this many `rounds` at 4 bits."""
-    train = partial(fl.train, fl.load_data(data), users=users, link=OfdmaLink())
+    train = partial(fl.train, fl.load_data(data), users=users, link=OfdmaLink(), **_PUBLISHED)
     cases = []
     for computation in (None, fl.Computation()):
         probe = train(bits=FixedBits(4), computation=computation, budget=fl.Budget(rounds=10), seed=seed)

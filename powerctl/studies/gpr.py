@@ -28,7 +28,12 @@ def run(out: Path, *, seed: int = 0, data: str = "digits", seeds: int = 5, round
     ):
         link, budget = ScheduledLink(scheduler=scheduler), fl.Budget(rounds=rounds)
         trained = fl.train(
-            dataset, split=splits[split] or "iid", link=link, budget=budget, seed=seed + offset
+            dataset,
+            split=splits[split] or "iid",
+            optimizer=fl.SGD(),
+            link=link,
+            budget=budget,
+            seed=seed + offset,
         )
         if trained.rounds < rounds:
             raise ValueError(f"the {scheduler} run on {data} ended early: {trained.message}")

@@ -1,0 +1,96 @@
+"""The loops over a sparse network's links, compiled with Numba."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from powerctl.compiled import kernel
+from powerctl.radio.arrays import Floats, Indices
+
+
+class Rows(NamedTuple):
+    """The arrays of a CSR matrix."""
+
+    values: Floats
+    columns: NDArray[np.int32]
+    starts: NDArray[np.int32]
+
+
+@kernel
+def strongest_aps(by_user: Rows) -> Indices:
+    gains, aps, starts = by_user
+    strongest = np.empty(len(starts) - 1, dtype=np.int64)
+    for user in range(len(strongest)):
+        strongest[user] = aps[starts[user] + gains[starts[user] : starts[user + 1]].argmax()]
+    return strongest
+
+
+@kernel
+def assign_pilots(by_ap: Rows, strongest: Indices, pilots: int) -> Indices:
+    """`quietest_pilots` on the kept links."""
+    gains, users, starts = by_ap
+    assigned, heard = np.arange(len(strongest)), np.empty(pilots)
+    for user in range(pilots, len(assigned)):
+        heard[:] = 0
+        for link in range(starts[strongest[user]], starts[strongest[user] + 1]):
+            if users[link] >= user:
+                break
+            heard[assigned[users[link]]] += gains[link]
+        # Several pilots may be unheard. Starting each search elsewhere keeps all equally popular.
+        best = user % pilots
+        for shift in range(1, pilots):
+            if heard[(user + shift) % pilots] < heard[best]:
+                best = (user + shift) % pilots
+        assigned[user] = best
+    return assigned
+
+
+@kernel
+def combine(
+    by_user: Rows,
+    by_ap: Rows,
+    order: Indices,
+    strongest: Indices,
+    pilot_index: NDArray[np.int32],
+    amplitude: Floats,
+    pilot_floor: float,
+    antennas: int,
+    clusters: bool,
+) -> Rows:
+    """`ScalarEstimates` on the kept links, for the users in `order`.
+
+    Overwrites each gain of `by_user` with its combiner's squared norm, which is 0 outside the cluster.
+    Returns the pilot contamination, with its rows in `order`.
+    """
+    gains, users, starts = by_ap
+    count, link_pilot = len(order), pilot_index[users]
+    values, columns = np.empty(16 * count), np.empty(16 * count, dtype=np.int32)
+    row_starts, size = np.zeros(count + 1, dtype=np.int32), 0
+    mates, place = np.empty(count + 1, dtype=np.int64), np.full(count, -1, dtype=np.int32)
+    for row, user in enumerate(order):
+        if size + count > len(values):
+            values, columns = np.concatenate((values, values)), np.concatenate((columns, columns))
+        for own in range(by_user.starts[user], by_user.starts[user + 1]):
+            ap, gain, found = by_user.columns[own], by_user.values[own], 0
+            for link in range(starts[ap], starts[ap + 1]):
+                mates[found] = link
+                found += link_pilot[link] == pilot_index[user]
+            received, loudest = pilot_floor, 0.0
+            for link in mates[:found]:
+                received += gains[link] * amplitude[users[link]] ** 2
+                loudest = max(loudest, gains[link])
+            if clusters and gain < loudest and ap != strongest[user]:
+                by_user.values[own] = 0
+                continue
+            combiner = antennas * gain * amplitude[user] / received
+            by_user.values[own] = combiner * gain * amplitude[user]
+            for link in mates[:found]:
+                other = users[link]
+                if other != user:
+                    if place[other] < row_starts[row]:
+                        place[other], columns[size], values[size] = size, other, 0.0
+                        size += 1
+                    values[place[other]] += combiner * gains[link] * amplitude[other]
+        row_starts[row + 1] = size
+    return Rows(values[:size] ** 2, columns[:size].copy(), row_starts)

@@ -26,7 +26,14 @@ if TYPE_CHECKING:
     from powerctl.frontier import Frontier
     from powerctl.radio import Deployment
 
-__all__ = ["backend_comparison", "frontier", "network_map", "rate_distribution", "training_history"]
+__all__ = [
+    "backend_comparison",
+    "efficiency_distribution",
+    "frontier",
+    "network_map",
+    "rate_distribution",
+    "training_history",
+]
 
 _HISTORY_X = {
     "round": "Round",
@@ -59,16 +66,29 @@ def frontier(
 
 def rate_distribution(rates: Mapping[str, ArrayLike] | ArrayLike, *, ax: Axes | None = None) -> Axes:
     """Draw the cumulative distribution of rates in bit/s, or one per label. A matrix is pooled."""
-    named = rates if isinstance(rates, Mapping) else {"": rates}
-    pooled = {label: per_user("rates", np.ravel(values), np.size(values)) for label, values in named.items()}
+    return _distribution("rates", rates, 1e6, "Rate (Mbit/s)", ax)
+
+
+def efficiency_distribution(
+    efficiencies: Mapping[str, ArrayLike] | ArrayLike, *, ax: Axes | None = None
+) -> Axes:
+    """Draw the cumulative distribution of spectral efficiencies, or one per label. A matrix is pooled."""
+    return _distribution("efficiencies", efficiencies, 1, "Spectral efficiency (bit/s/Hz)", ax)
+
+
+def _distribution(
+    name: str, given: Mapping[str, ArrayLike] | ArrayLike, unit: float, title: str, ax: Axes | None
+) -> Axes:
+    named = given if isinstance(given, Mapping) else {"": given}
+    pooled = {label: per_user(name, np.ravel(values), np.size(values)) for label, values in named.items()}
     if not pooled or not all(map(len, pooled.values())):
-        raise ValueError("rates is empty")
+        raise ValueError(f"{name} is empty")
     ax = _axes(ax)
     # Policies often give the very same rates, and dashes let one line show through another.
     for (label, values), style in zip(pooled.items(), cycle(["-", "-.", "--"])):
-        ax.ecdf(values / 1e6, linestyle=style, label=_plain(label))
-    ax.set(xlabel="Rate (Mbit/s)", ylabel="Fraction of users")
-    if isinstance(rates, Mapping):
+        ax.ecdf(values / unit, linestyle=style, label=_plain(label))
+    ax.set(xlabel=title, ylabel="Fraction of users")
+    if isinstance(given, Mapping):
         ax.legend()
     return ax
 
@@ -82,6 +102,8 @@ def network_map(
 ) -> Axes:
     """Draw a drop's access points and users, the users coloured by their ``powers`` in watts."""
     users = deployment.user_positions
+    if users.ndim > 2:
+        raise ValueError(f"the deployment is a stack of {len(users)} drops. Draw one: pass deployment[0]")
     if labels is not None and len(labels) != len(users):
         raise ValueError(f"there are {len(labels)} labels for {len(users)} users")
     watts = None if powers is None else per_user("powers", powers, len(users))

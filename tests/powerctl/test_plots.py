@@ -40,6 +40,12 @@ def test_rates_are_pooled_and_shown_in_megabits(ax):
     assert line.get_xydata()[1:].tolist() == [[1, 0.25], [2, 0.5], [3, 0.75], [4, 1]]
 
 
+def test_efficiencies_keep_their_unit(ax):
+    (line,) = plots.efficiency_distribution({"mr": [3, 1]}, ax=ax).lines
+    assert line.get_xydata()[1:].tolist() == [[1, 0.5], [3, 1]]
+    assert "bit/s/Hz" in ax.get_xlabel()
+
+
 def test_the_map_colours_users_by_power(ax):
     aps, users = plots.network_map(DROP, [0.1, 0.0, 0.05], ax=ax).collections
     assert np.array_equal(aps.get_offsets(), DROP.ap_positions)

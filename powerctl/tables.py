@@ -4,7 +4,8 @@ import csv
 import html
 import io
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from operator import length_hint
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
@@ -89,23 +90,31 @@ def write_csv(path: str | Path, rows: Rows) -> Path:
     return Path(path)
 
 
-def track(items: Iterable[Item], description: str, total: int | None = None) -> Iterable[Item]:
-    """`items`, with a progress bar on stderr if that is a terminal or a notebook."""
-    console = Console(stderr=True)
-    if not (console.is_terminal or console.is_jupyter):
-        return items
-    return _tracked(items, description, total, console)
-
-
-def _tracked(items: Iterable[Item], description: str, total: int | None, console: Console) -> Iterable[Item]:
-    # Pyomo captures the standard streams while it solves, so the bar leaves them alone and has no thread.
-    options: dict[str, Any] = {"redirect_stdout": False, "redirect_stderr": False, "auto_refresh": False}
-    with rich.progress.Progress(console=console, transient=True, **options) as progress:
-        task = progress.add_task(description, total=total or length_hint(items) or None)
-        drawn = time.monotonic()
+def track(items: Iterable[Item], description: str, total: int | None = None) -> Iterator[Item]:
+    """`items`, with a progress bar."""
+    with progress(description, total or length_hint(items) or None) as advance:
         for item in items:
             yield item
-            progress.advance(task)
+            advance(1)
+
+
+@contextmanager
+def progress(description: str, total: int | None) -> Iterator[Callable[[int], None]]:
+    """A function that moves a bar by some steps. The bar shows if stderr is a terminal or a notebook."""
+    console = Console(stderr=True)
+    if not (console.is_terminal or console.is_jupyter):
+        yield lambda steps: None
+        return
+    # Pyomo captures the standard streams while it solves, so the bar leaves them alone and has no thread.
+    options: dict[str, Any] = {"redirect_stdout": False, "redirect_stderr": False, "auto_refresh": False}
+    with rich.progress.Progress(console=console, transient=True, **options) as bar:
+        task, drawn = bar.add_task(description, total=total), time.monotonic()
+
+        def advance(steps: int) -> None:
+            nonlocal drawn
+            bar.advance(task, steps)
             if time.monotonic() > drawn + 0.1:
-                progress.refresh()
+                bar.refresh()
                 drawn = time.monotonic()
+
+        yield advance

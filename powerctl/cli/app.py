@@ -1,12 +1,24 @@
 """The list of commands."""
 
+from typing import Any
+
 import typer
+from typer.core import TyperCommand
 
 from powerctl.cli.compare import compare
 from powerctl.cli.options import with_groups
 from powerctl.cli.solve import solve
 from powerctl.cli.study import STUDY_HELP, study
 from powerctl.cli.train import train
+
+_VALUES = "VALUES is one number, numbers with commas between, or a file with a number for each."
+
+
+class _Command(TyperCommand):
+    def get_help(self, ctx: Any) -> str:
+        # Some versions of Typer escape "[default:" for Rich, even in plain help.
+        return super().get_help(ctx).replace("\\[", "[")
+
 
 app = typer.Typer(
     help="Provably optimal power control for federated learning over wireless networks.",
@@ -15,7 +27,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command()(with_groups(solve))
-app.command()(with_groups(compare))
-app.command()(with_groups(train))
-app.command(help=STUDY_HELP)(study)
+for command in solve, compare, train:
+    app.command(cls=_Command, epilog=_VALUES)(with_groups(command))
+app.command(cls=_Command, help=STUDY_HELP)(study)

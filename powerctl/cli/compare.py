@@ -6,10 +6,9 @@ from typing import Annotated
 from typer import Option
 
 import powerctl as pc
-from powerctl.cli.options import Json, Network, compile_notice
+from powerctl.cli.options import Direction, Json, Network, TimeLimit, Tolerance, compile_notice
 from powerctl.cli.outputs import check_outputs
-from powerctl.cli.solve import TimeLimit, Tolerance
-from powerctl.cli.statement import KINDS, Statement
+from powerctl.cli.statement import KINDS, Statement, check_used, state
 
 _THESIS = (
     "max-rounds",
@@ -24,6 +23,7 @@ _THESIS = (
 
 def compare(
     network: Network,
+    direction: Direction,
     statement: Statement,
     problem: Annotated[
         list[str] | None,
@@ -38,8 +38,14 @@ def compare(
     """See which backends are right, and which are fast."""
     from rich.console import Console
 
-    check_outputs({"--csv": csv}, [network.gains])
-    stated = statement.build(problem or _THESIS, network.load()[0])
+    check_outputs({"--csv": csv}, [*network.inputs, *direction.inputs, *statement.inputs])
+    radio, table = network.open()
+    if table.count is not None:
+        raise ValueError(f"the file holds {table.count} setups, and compare takes one. solve takes them all")
+    names, given = problem or _THESIS, statement.given(table.user_labels)
+    check_used(names, given)
+    link = direction.builder(radio, table)(table)
+    stated = [state(name, link, given) for name in names]
     with compile_notice():
         comparison = pc.compare(stated, backend or None, tolerance=tolerance, time_limit=time_limit)
     if as_json:

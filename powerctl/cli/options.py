@@ -2,24 +2,32 @@
 
 import functools
 import inspect
-import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, is_dataclass
+from dataclasses import dataclass, is_dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 from typer import Argument, Option
 
-from powerctl.files.gain_files import read_gains
-from powerctl.radio import CellFree
-from problems import Uplink
+import problems
+from powerctl.files.gain_files import GainTable, read_gains
+from powerctl.files.value_files import read_values
+from powerctl.files.workspace import SETTINGS
+from powerctl.radio import RECEIVERS, CellFree, deploy
 
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
 Seed = Annotated[int, Option(min=0, help="One seed gives one result.")]
+Tolerance = Annotated[float, Option(help="The relative gap that counts as optimal.")]
+TimeLimit = Annotated[float | None, Option(help="Seconds that a backend may take.")]
 
-_RADIO = CellFree()
+_FILE_OPTIONS = ("variable", "transpose", "over_noise", "setup_axis", "gains_only")
+
+
+def _setting(meaning: str, name: str, **options: Any) -> Any:
+    return Option(help=f"{meaning}  [default: the file's, or {getattr(CellFree, name):g}]", **options)
 
 
 @dataclass(frozen=True)
@@ -38,62 +46,154 @@ class Network:
     variable: Annotated[str | None, Option(help="The matrix to take from a .mat or .npz file.")] = None
     transpose: Annotated[bool, Option("--transpose", help="The file has a row per user.")] = False
     over_noise: Annotated[bool, Option("--over-noise", help="The gains are over the noise in mW.")] = False
-    antennas: Annotated[int, Option(help="Antennas per access point.")] = _RADIO.antennas
-    pilots: Annotated[int, Option(help="Orthogonal pilots.")] = _RADIO.pilots
-    coherence: Annotated[int, Option(help="Samples per coherence block.")] = _RADIO.coherence
-    bandwidth: Annotated[float, Option(help="Hertz.")] = _RADIO.bandwidth
-    max_power: Annotated[str, Option(metavar="WATTS", help="One value, or one per user.")] = str(
-        _RADIO.max_power
-    )
-    noise_figure_db: Annotated[float, Option(help="Decibels.")] = _RADIO.noise_figure_db
+    setup_axis: Annotated[
+        str | None, Option(metavar="first|last", help="Where a file of several setups counts them.")
+    ] = None
+    gains_only: Annotated[
+        bool, Option("--gains-only", help="Leave out the file's own pilots, clusters and settings.")
+    ] = False
+    antennas: Annotated[int | None, _setting("Antennas per access point.", "antennas")] = None
+    pilots: Annotated[int | None, _setting("Orthogonal pilots.", "pilots")] = None
+    coherence: Annotated[int | None, _setting("Samples per coherence block.", "coherence")] = None
+    bandwidth: Annotated[float | None, _setting("Hertz.", "bandwidth")] = None
+    max_power: Annotated[str | None, _setting("Watts, per user.", "max_power", metavar="VALUES")] = None
+    max_power_dbm: Annotated[str | None, Option(metavar="VALUES", help="The same in dBm.")] = None
+    noise_figure_db: Annotated[float | None, _setting("Decibels.", "noise_figure_db")] = None
+    receiver: Annotated[str, Option(help=f"One of: {', '.join(RECEIVERS)}.")] = CellFree.receiver
+    samples: Annotated[
+        int | None, Option(help=f"Channel samples of an MMSE receiver.  [default: {CellFree.samples}]")
+    ] = None
+    clusters: Annotated[bool, Option("--clusters", help="Only a cluster of APs serves each user.")] = False
+    pilot_power: Annotated[
+        str | None, Option(metavar="VALUES", help="Watts, per user.  [default: --max-power]")
+    ] = None
+    charge_pilots: Annotated[bool, Option("--charge-pilots", help="Count the pilots' energy too.")] = False
 
-    def load(self) -> tuple[Uplink, tuple[str, ...] | None]:
+    @property
+    def inputs(self) -> list[Path | None]:
+        """The files that these options name."""
+        return [self.gains, *value_files(self.max_power, self.max_power_dbm, self.pilot_power)]
+
+    def load(self) -> tuple[problems.Uplink, tuple[str, ...] | None]:
         """The uplink, and the users' labels if the file has any."""
-        max_power = numbers("max_power", self.max_power)
-        radio = CellFree(
-            self.antennas, self.pilots, self.coherence, self.bandwidth, max_power, self.noise_figure_db
-        )
-        sizes = {name: size for name, size in (("users", self.users), ("aps", self.aps)) if size is not None}
+        radio, table = self.open()
+        return radio.uplink_from(table), table.user_labels
+
+    def load_downlink(self) -> problems.Downlink:
+        """The downlink of the same radio and gains."""
+        radio, table = self.open()
+        return radio.downlink_from(table)
+
+    def open(self) -> tuple[CellFree, GainTable]:
+        """The radio and the gains. An option overrules the file's setting, and that overrules the default."""
+        return self._opened
+
+    # A pipe can be read only once.
+    @functools.cached_property
+    def _opened(self) -> tuple[CellFree, GainTable]:
+        table = self._table()
+        given = {name: value for name, value in self._settings(table).items() if value is not None}
+        taken = {name: value for name, value in table.settings.items() if name not in given}
+        used = [
+            f"{flag(name)} {value:g}" if np.isscalar(value) else flag(name) for name, value in taken.items()
+        ]
+        used += [name for name in table.arrays() if name != "gains_db"]
+        if used:
+            print(f"From the gain file: {', '.join(used)}.", file=sys.stderr)
+        try:
+            return CellFree(**taken, **given), replace(table, settings={})
+        except ValueError as error:
+            cure = ". Overrule the file's setting with its option, or pass --gains-only" if taken else ""
+            raise ValueError(f"{error}{cure}") from None
+
+    def drop(self, **stack: int) -> GainTable:
+        """Random gains, where `stack` is deploy's `first` and `count`."""
+        return GainTable(deploy(**self._sizes, seed=self.seed, **stack).gains_db)  # type: ignore[arg-type]
+
+    @property
+    def _sizes(self) -> dict[str, int]:
+        return {name: size for name, size in (("users", self.users), ("aps", self.aps)) if size is not None}
+
+    def _table(self) -> GainTable:
+        options = {name: getattr(self, name) for name in _FILE_OPTIONS}
         if self.gains is None:
-            if self.variable or self.transpose or self.over_noise:
-                raise ValueError(
-                    "--variable, --transpose and --over-noise describe a gain file; none is given"
-                )
-            return radio.drop(**sizes, seed=self.seed), None  # type: ignore[arg-type]
-        table = read_gains(
-            self.gains, variable=self.variable, transpose=self.transpose, over_noise=self.over_noise
-        )
-        found = dict(zip(("aps", "users"), table.gains_db.shape, strict=True))
-        for name, size in sizes.items():
+            for name in filter(options.get, options):
+                raise ValueError(f"{flag(name)} describes a gain file, and none is given")
+            return self.drop()
+        table = read_gains(self.gains, **options)
+        found = dict(zip(("aps", "users"), table.gains_db.shape[-2:], strict=True))
+        for name, size in self._sizes.items():
             if size != found[name]:
                 raise ValueError(
                     f"--{name} is {size}, but the file has {found['aps']} APs (rows) and "
                     f"{found['users']} users (columns). Drop --{name}, or --transpose if the rows are users"
                 )
-        return radio.uplink_from(table), table.user_labels
+        return table
+
+    def _settings(self, table: GainTable) -> dict[str, Any]:
+        names = (*SETTINGS, "receiver", "samples", "clusters", "charge_pilots", "seed")
+        settings = {name: getattr(self, name) for name in names}
+        for name in ("max_power", "pilot_power"):
+            text = getattr(self, name)
+            settings[name] = None if text is None else numbers(name, text, table.user_labels)
+        if self.max_power_dbm is not None:
+            if self.max_power is not None:
+                raise ValueError("--max-power and --max-power-dbm set the same limit: give one of them")
+            dbm = np.array(numbers("max_power_dbm", self.max_power_dbm, table.user_labels))
+            if not (abs(dbm) <= 300).all():
+                raise ValueError("--max-power-dbm takes decibels from -300 to 300; 20 dBm is 0.1 W")
+            settings["max_power"] = (10 ** (dbm / 10) / 1000).tolist()
+        return settings
 
 
-def check_output(csv: Path | None, *inputs: Path | None) -> None:
-    """Refuse, before any work, a --csv that can't be written or that would replace an input."""
-    if csv is None:
-        return
-    if csv.is_dir() or not os.access(csv if csv.exists() else csv.parent, os.W_OK):
-        raise ValueError(f"--csv: can't write to {csv}")
-    if csv.exists() and any(given and given.exists() and csv.samefile(given) for given in inputs):
-        raise ValueError(f"--csv would overwrite the input {csv}. Choose another name")
+@dataclass(frozen=True)
+class Direction:
+    """Uplink or downlink."""
+
+    downlink: Annotated[bool, Option("--downlink", help="Find the APs' powers toward the users.")] = False
+    ap_power: Annotated[
+        str | None, Option(metavar="VALUES", help="Watts, per AP, on the downlink.  [default: 0.2]")
+    ] = None
+
+    @property
+    def inputs(self) -> list[Path]:
+        return value_files(self.ap_power)
+
+    def builder(self, radio: CellFree, table: GainTable) -> Callable[[GainTable], problems.Network]:
+        """What turns `table`, or some of its setups, into a network."""
+        if self.ap_power is None:
+            return radio.downlink_from if self.downlink else radio.uplink_from
+        if not self.downlink:
+            raise ValueError("--ap-power limits the downlink: add --downlink")
+        limits = numbers("ap_power", self.ap_power, table.ap_labels)
+        return functools.partial(radio.downlink_from, ap_power=limits)
 
 
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def numbers(name: str, text: str) -> float | list[float]:
-    """One number, or a comma-separated list of them."""
+def numbers(name: str, text: str, labels: Sequence[str] | None = None) -> float | list[float]:
+    """One number, numbers with commas between, or those of a file, which `labels` puts in order."""
+    if (values := _listed(text)) is not None:
+        return values if len(values) > 1 else values[0]
+    if not text or not Path(text).expanduser().exists():
+        raise ValueError(
+            f"{flag(name)} is {text!r}; give a number, numbers with commas between, or a file that exists"
+        )
+    return read_values(text, labels)
+
+
+def value_files(*texts: str | None) -> list[Path]:
+    """Those of the options' texts that `numbers` reads as files."""
+    return [Path(text) for text in texts if text and _listed(text) is None]
+
+
+def _listed(text: str) -> list[float] | None:
     try:
-        values = [float(part) for part in text.split(",")]
+        return [float(part) for part in text.split(",")]
     except ValueError:
-        raise ValueError(f"{flag(name)} is {text!r}; give a number, or numbers with commas between") from None
-    return values if len(values) > 1 else values[0]
+        return None
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:

@@ -1,108 +1,116 @@
 """`powerctl solve`."""
 
 import json
-import math
+import sys
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
-import numpy as np
 from typer import Option
 
 import powerctl as pc
-from powerctl.cli.options import Json, Network, compile_notice
+from powerctl.cli.options import Direction, Json, Network, TimeLimit, Tolerance, compile_notice, flag
 from powerctl.cli.outputs import check_outputs
-from powerctl.cli.statement import KINDS, Statement
-from problems.power.budgets import BudgetProblem
+from powerctl.cli.report import pilot_line, plain, rows, verdict
+from powerctl.cli.statement import KINDS, Statement, check_used, kind_named, parameters, state
+from powerctl.cli.sweep import Sweep, run_sweep, setups_of
 
-Tolerance = Annotated[float, Option(help="The relative gap that counts as optimal.")]
-TimeLimit = Annotated[float | None, Option(help="Seconds that a backend may take.")]
-
-_COLUMNS = {
-    "powers": "power (W)",
-    "rates": "rate (bit/s)",
-    "latency": "latency (s)",
-    "energy": "energy (J)",
-}
+_BUDGETS = {"energy_budget", "latency_budget", "batteries"}
 
 
 def solve(
     network: Network,
+    direction: Direction,
     statement: Statement,
     problem: Annotated[str, Option(help=f"One of: {', '.join(KINDS)}.")] = "max-rounds",
     backend: Annotated[str, Option(help="native, reference, scipy, cvxpy:clarabel, ...")] = "native",
     tolerance: Tolerance = 1e-6,
     time_limit: TimeLimit = None,
-    csv: Annotated[Path | None, Option(help="Also save the table.")] = None,
+    setups: Annotated[int | None, Option(min=1, help="Solve this many random drops.")] = None,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="Write gains, powers and gaps: .npz, .mat or .csv.")
+    ] = None,
+    save: Annotated[
+        Path | None, Option(metavar="FILE", help="Save the result and its proof, for powerctl verify.")
+    ] = None,
+    csv: Annotated[Path | None, Option(metavar="FILE", help="Also save the table.")] = None,
     as_json: Json = False,
 ) -> None:
     """Find the best powers for a network, with a proof."""
-    from rich.console import Console
+    from powerctl.tables import write_csv
 
-    from powerctl.tables import text_table, write_csv
+    inputs = [*network.inputs, *direction.inputs, *statement.inputs]
+    check_outputs({"--out": out, "--save": save, "--csv": csv}, inputs)
+    powered = issubclass(kind_named(problem), pc.PowerProblem)
+    radio, table = network.open()
+    build, given = direction.builder(radio, table), statement.given(table.user_labels)
+    limits: dict[str, Any] = {"backend": backend, "tolerance": tolerance, "time_limit": time_limit}
 
-    check_outputs({"--csv": csv}, [network.gains])
-    uplink, labels = network.load()
+    if setups or out or table.count:
+        if save:
+            raise ValueError("--save holds a single result. With several setups or with --out, leave it out")
+        if not powered:
+            raise ValueError(f"{problem} chooses no powers, so it is solved for one setup and without --out")
+        check_used([problem], given)
+        sweep = Sweep(
+            *setups_of(network, table, setups),
+            kind=KINDS[problem],
+            state=lambda part: state(problem, build(part), given),
+            solve_many=partial(pc.solve_many, **limits),
+        )
+        run_sweep(sweep, radio, out, csv, as_json)
+        return
+
     # Budgets on any power problem ask how many rounds its answer gives.
-    budgets = statement.energy_budget or statement.latency_budget
-    counted = budgets and issubclass(KINDS.get(problem, object), pc.PowerProblem)
-    stated, *counter = statement.build([problem, "max-rounds"] if counted else [problem], uplink)
+    counted = powered and _BUDGETS & (given.keys() | parameters(problem))
+    check_used([problem, "max-rounds"] if counted else [problem], given)
+    link = build(table)
+    stated, counter = state(problem, link, given), state("max-rounds", link, given) if counted else None
     try:
         with compile_notice():
-            result = pc.solve(stated, backend, tolerance=tolerance, time_limit=time_limit)
+            result = pc.solve(stated, **limits)
     except pc.SolveError as error:
         if as_json:
-            print(json.dumps({**_verdict(error.result), "powers": None}))
+            print(json.dumps({**verdict(error.result), "powers": None}))
+        if save and error.result.status is pc.Status.INFEASIBLE:
+            pc.save(error.result, save)
         raise
-    rounds = _rounds(counter[0] if counter else stated, result.solution)
-    rows = _rows(result.solution, labels)
-    if as_json:
-        answer = {
-            field.name: _plain(getattr(result.solution, field.name)) for field in fields(result.solution)
-        }
-        print(json.dumps({**_verdict(result), **answer, **rounds, **({"labels": labels} if labels else {})}))
-    else:
-        Console().print(text_table(rows))
-        print(f"\n{result}")
-        if rounds:
-            print("These powers give {} rounds; full power would give {}.".format(*rounds.values()))
+    _show(result, link, counter, table.user_labels, as_json)
+    if unkept := sorted(given.keys() - parameters(problem)):
+        print(
+            f"{problem} does not keep to {' or '.join(map(flag, unkept))}: it only counts rounds with "
+            f"{'them' if unkept[1:] else 'it'}. --problem max-rounds keeps to budgets.",
+            file=sys.stderr if as_json else sys.stdout,
+        )
+    if save:
+        pc.save(result, save)
     if csv:
-        write_csv(csv, rows)
+        write_csv(csv, rows(result.solution, table.user_labels))
 
 
-def _verdict(result: pc.Result) -> dict[str, Any]:
-    names = "status", "objective", "bound", "gap", "seconds", "backend", "message"
-    return {"problem": result.kind.__name__, **{name: _plain(getattr(result, name)) for name in names}}
+def _show(
+    result: pc.Result,
+    link: pc.Network,
+    counter: pc.MaxRounds | None,
+    labels: tuple[str, ...] | None,
+    as_json: bool,
+) -> None:
+    from rich.console import Console
 
+    from powerctl.tables import text_table
 
-def _plain(value: Any) -> Any:
-    """JSON has no arrays of NumPy's, and no infinity."""
-    return None if isinstance(value, float) and not math.isfinite(value) else np.asarray(value).tolist()
-
-
-def _rounds(problem: pc.Problem[Any], solution: Any) -> dict[str, int]:
-    if not isinstance(problem, BudgetProblem):
-        return {}
-    data = {field.name: getattr(problem, field.name) for field in fields(problem)}
-    counter = pc.MaxRounds(**data)
-    return {
-        "rounds": counter.evaluate(solution.powers).rounds,
-        "full_power_rounds": counter.evaluate(problem.uplink.max_power).rounds,
-    }
-
-
-def _rows(solution: Any, labels: tuple[str, ...] | None) -> list[dict[str, Any]]:
-    def user(index: int) -> dict[str, Any]:
-        return {"user": index} | ({"label": labels[index]} if labels else {})
-
-    if isinstance(solution, pc.Schedule):
-        return [{"round": at, "bits": width} for at, width in enumerate(solution.bits.tolist(), 1)]
-    if isinstance(solution, pc.Selection):
-        return [user(index) for index in solution.chosen.tolist()]
-    columns = {
-        title: getattr(solution, name).tolist() for name, title in _COLUMNS.items() if hasattr(solution, name)
-    }
-    return [
-        user(index) | {title: values[index] for title, values in columns.items()}
-        for index in range(len(solution.powers))
-    ]
+    solution, rounds = result.solution, {}
+    if counter:
+        rounds["rounds"] = counter.evaluate(solution.powers).rounds
+        rounds["full_power_rounds"] = counter.evaluate(link.full_power).rounds
+    if as_json:
+        answer = {field.name: plain(getattr(solution, field.name)) for field in fields(solution)}
+        print(json.dumps({**verdict(result), **answer, **rounds, **({"labels": labels} if labels else {})}))
+        return
+    Console().print(text_table(rows(solution, labels)))
+    print(f"\n{result}")
+    if line := pilot_line(solution, link):
+        print(line)
+    if rounds:
+        print("These powers give {} rounds; full power would give {}.".format(*rounds.values()))

@@ -2,8 +2,9 @@
 
 import inspect
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from typer import Option
 
 import problems
 from powerctl.catalog import ENTRIES
-from powerctl.cli.options import flag, numbers
+from powerctl.cli.options import flag, numbers, value_files
 
 #: The problems that options can state. `BlockAssignment` needs a matrix, so it is stated from Python.
 KINDS = {
@@ -35,21 +36,22 @@ _DEFAULTS: dict[str, Any] = {
 }
 
 
-def _option(meaning: str, default: str) -> Any:
-    return Option(metavar="N", help=f"{meaning}  [default: {default}]")
+def _option(meaning: str, default: str, metavar: str = "VALUES") -> Any:
+    return Option(metavar=metavar, help=f"{meaning}  [default: {default}]")
 
 
 @dataclass(frozen=True)
 class Statement:
-    """A problem's data. Per-user options take one value, or one per user with commas between."""
+    """A problem's data. VALUES is one number, numbers with commas between, or a file of them."""
 
-    bits: Annotated[str | None, _option("Payload: one value, or one per user with commas.", "9839936")] = None
-    energy_budget: Annotated[str | None, _option("Joules for all rounds.", "1")] = None
-    latency_budget: Annotated[str | None, _option("Seconds for all rounds.", "25")] = None
+    bits: Annotated[str | None, _option("The payload, per user.", "9839936")] = None
+    energy_budget: Annotated[str | None, _option("Joules for all rounds.", "1", "N")] = None
+    latency_budget: Annotated[str | None, _option("Seconds for all rounds.", "25", "N")] = None
+    batteries: Annotated[str | None, _option("Joules for all rounds, per user.", "no limit")] = None
     compute_time: Annotated[str | None, _option("Seconds per user and round.", "0")] = None
     compute_energy: Annotated[str | None, _option("Joules per user and round.", "0")] = None
-    energy_weight: Annotated[str | None, _option("For the weighted problems.", "1")] = None
-    latency_weight: Annotated[str | None, _option("For the weighted problems.", "0.01")] = None
+    energy_weight: Annotated[str | None, _option("For the weighted problems.", "1", "N")] = None
+    latency_weight: Annotated[str | None, _option("For the weighted problems.", "0.01", "N")] = None
     circuit_power: Annotated[str | None, _option("Watts, for max-min-efficiency.", "1")] = None
     sinr_targets: Annotated[str | None, _option("Linear, for min-power and conflicts.", "0.5")] = None
     weights: Annotated[str | None, _option("Per user, for max-sum-rate and scheduling.", "its own")] = None
@@ -58,17 +60,38 @@ class Statement:
     energy_per_bit: Annotated[str | None, _option("Joules, for bit-schedule.", "0.005")] = None
     energy_per_round: Annotated[str | None, _option("Joules, for bit-schedule.", "0")] = None
 
-    def build(self, names: Collection[str], uplink: problems.Uplink) -> list[problems.Problem[Any]]:
-        """The named problems. An option that none of them takes is refused, not ignored."""
-        given = {name: numbers(name, text) for name, text in asdict(self).items() if text is not None}
-        values, unused, built = {"uplink": uplink, **_DEFAULTS, **given}, set(given), []
-        for name in names:
-            if name not in KINDS:
-                raise ValueError(f"unknown problem {name!r}. Choose from: {', '.join(KINDS)}")
-            make: Any = getattr(KINDS[name], "from_uplink", KINDS[name])
-            taken = inspect.signature(make).parameters.keys() & values.keys()
-            built.append(make(**{field: values[field] for field in taken}))
-            unused -= taken
-        if unused:
-            raise ValueError(f"{', '.join(names)} does not use {' or '.join(map(flag, sorted(unused)))}")
-        return built
+    @property
+    def inputs(self) -> list[Path]:
+        """The files that these options name."""
+        return value_files(*asdict(self).values())
+
+    def given(self, labels: Sequence[str] | None) -> dict[str, Any]:
+        """The numbers of the options that were given. `labels` are the users'."""
+        return {name: numbers(name, text, labels) for name, text in asdict(self).items() if text is not None}
+
+
+def kind_named(name: str) -> Any:
+    if name not in KINDS:
+        raise ValueError(f"unknown problem {name!r}. Choose from: {', '.join(KINDS)}")
+    return KINDS[name]
+
+
+def parameters(name: str) -> set[str]:
+    """The data that a problem takes."""
+    return set(inspect.signature(_maker(name)).parameters)
+
+
+def check_used(names: Collection[str], given: Collection[str]) -> None:
+    """An option that none of the problems takes is refused, not ignored."""
+    if unused := set(given).difference(*map(parameters, names)):
+        raise ValueError(f"{', '.join(names)} does not use {' or '.join(map(flag, sorted(unused)))}")
+
+
+def state(name: str, network: problems.Network, given: dict[str, Any]) -> Any:
+    """The named problem, with defaults for the data that is not given."""
+    values = {"uplink": network, **_DEFAULTS, **given}
+    return _maker(name)(**{field: values[field] for field in parameters(name) & values.keys()})
+
+
+def _maker(name: str) -> Any:
+    return getattr(kind_named(name), "from_uplink", KINDS[name])

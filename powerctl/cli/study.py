@@ -1,13 +1,17 @@
 """`powerctl study`."""
 
 import inspect
+import shutil
 from pathlib import Path
 from pkgutil import resolve_name
+from tempfile import TemporaryDirectory
 from typing import Annotated
 
 from typer import Argument, Option
 
 from powerctl.cli.options import Seed, compile_notice
+from powerctl.cli.outputs import make_folder
+from powerctl.files.writing import replacing
 from powerctl.studies import STUDIES
 
 STUDY_HELP = "Run a seeded study, and write its tables and figures.\n\n\b\n" + "\n".join(
@@ -20,7 +24,7 @@ def study(
     out: Annotated[Path, Option(help="The folder for the CSV and PNG files.")] = Path("results"),
     seed: Seed = 0,
     data: Annotated[
-        str | None, Option(help="For studies that train: digits, a folder of IDX files, or an .npz file.")
+        str | None, Option(help="For studies that train: digits, a folder of IDX files, .npz or .csv.")
     ] = None,
     drops: Annotated[
         int | None, Option(min=1, help="For studies over many random networks: how many.")
@@ -32,7 +36,24 @@ def study(
     given = {option: value for option, value in (("data", data), ("drops", drops)) if value is not None}
     if unused := given.keys() - inspect.signature(run).parameters.keys():
         raise ValueError(f"the study {name} takes no --{min(unused)}")
-    out.mkdir(parents=True, exist_ok=True)
-    with compile_notice():
-        written = run(out, seed=seed, **given)
-    print(*written, sep="\n")
+    make_folder("--out", out)
+    # The study writes elsewhere first, so that its tables outlive a failure of `out`.
+    with TemporaryDirectory() as scratch, compile_notice():
+        try:
+            written = run(Path(scratch), seed=seed, **given)
+        finally:
+            _deliver(sorted(Path(scratch).iterdir()), out)
+    print(*(out / path.name for path in written), sep="\n")
+
+
+def _deliver(files: list[Path], out: Path) -> None:
+    from powerctl.tables import printable
+
+    try:
+        for file in files:
+            with replacing(out / file.name) as draft:
+                shutil.copyfile(file, draft)
+    except OSError:
+        for table in (file for file in files if file.suffix == ".csv"):
+            print(printable(f"# {table.name}\n{table.read_text(encoding='utf-8')}"))
+        raise

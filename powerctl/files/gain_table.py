@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,17 @@ class GainTable:
     """AP × user × antenna × antenna, with a mean diagonal of 1, if the file gives it."""
     settings: Mapping[str, Any] = field(default_factory=dict)
     """The file's own radio, as keywords of :class:`CellFree`."""
+
+    @property
+    def count(self) -> int | None:
+        """The number of setups, or None for one matrix."""
+        return len(self.gains_db) if self.gains_db.ndim == 3 else None
+
+    def __getitem__(self, setups: int | slice) -> GainTable:
+        if self.count is None:
+            raise TypeError("this file holds one matrix of gains, not several setups")
+        parts: dict[str, Any] = {name: array[setups] for name, array in self.arrays().items()}
+        return replace(self, **parts)
 
     def arguments(self, radio: Any) -> dict[str, Any]:
         """The keywords of ``radio.uplink``. A default of the radio never overrules the file."""

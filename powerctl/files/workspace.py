@@ -95,8 +95,10 @@ def with_radio(table: GainTable, variables: Variables, gains_name: str, axes: Ax
     if textbook and len(shapes.get("R", ())) > 3:
         correlation = _correlation(variables.load("R"), shape)
         settings.setdefault("antennas", shapes["R"][0])
-    elif "correlation" in shapes and shapes["correlation"][:-2] == shape:
+    elif len(shapes.get("correlation", ())) == len(shape) + 2:
         correlation = variables.load("correlation").astype(np.complex128)
+        if len(shape) == 3 and not axes.setups_first:
+            correlation = np.moveaxis(correlation, -1, 0)
     return replace(table, pilot_index=pilots, serving=serving, correlation=correlation, settings=settings)
 
 

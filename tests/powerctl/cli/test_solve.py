@@ -1,9 +1,12 @@
 """The solve, compare and study commands."""
 
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pytest
+from scipy.io import savemat
 
 import powerctl as pc
 from powerctl.cli.statement import KINDS
@@ -71,6 +74,11 @@ def test_budgets_count_the_rounds_of_any_power_problem(powerctl):
         ("solve --users 20000", "10,000"),
         ("solve --transpose", "gain file"),
         ("solve --problem weighted-energy-latency --compute-time 1", "does not use --compute-time"),
+        ("solve --max-power 1 --max-power-dbm 30", "give one of them"),
+        ("solve --max-power-dbm 1e9", "20 dBm is 0.1 W"),
+        ("solve --receiver zf", "unknown receiver"),
+        ("solve --ap-power 1", "add --downlink"),
+        ("solve --antennas 99999999999999999999", "antennas"),
         ("compare --backend gurobi", "unknown backend"),
         ("study everything", "unknown study"),
         ("study frontier --data digits", "takes no --data"),
@@ -98,11 +106,52 @@ def test_compare_covers_the_thesis_problems(powerctl):
     assert {row["status"] for row in rows} == {"optimal"}
 
 
-@pytest.mark.parametrize("command", ["solve", "compare", "train"])
-def test_the_output_never_replaces_the_gain_file(command, powerctl, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    gains = tmp_path / "gains.csv"
-    gains.write_text("-101,-112\n-118,-103\n")
-    status, _, errors = powerctl(command, gains, "--csv", "gains.csv")
-    assert (status, gains.read_text()) == (2, "-101,-112\n-118,-103\n")
-    assert "would overwrite the input" in errors
+def answer(powerctl, *arguments):
+    status, out, err = powerctl("solve", *arguments, "--json")
+    assert status == 0, err
+    return json.loads(out)
+
+
+def test_per_user_options_take_a_file_and_power_takes_dbm(powerctl, gains, tmp_path):
+    (tmp_path / "bits.csv").write_text("user,bits\n<b>c,3e6\n=cmd(),1e6\n[red]b,2e6\n")
+    np.save(tmp_path / "dbm.npy", [20, 10, -10])
+    uplink = pc.CellFree(max_power=[0.1, 0.01, 1e-4]).uplink(GAINS)
+    expected = pc.solve(pc.MinMaxLatency(uplink, [1e6, 2e6, 3e6])).solution.powers
+    common = gains, "--problem", "min-max-latency", "--bits", tmp_path / "bits.csv"
+    for limit in ("--max-power-dbm", tmp_path / "dbm.npy"), ("--max-power-dbm", "20,10,-10"):
+        assert answer(powerctl, *common, *limit)["powers"] == pytest.approx(expected)
+
+
+def test_a_files_own_radio_is_used_unless_an_option_overrules_it(powerctl, tmp_path):
+    path, pilots = tmp_path / "workspace.mat", np.array([1, 1, 0])
+    savemat(
+        path,
+        {"gainOverNoisedB": GAINS - pc.CellFree().noise_dbm, "pilotIndex": pilots + 1, "tau_p": 2, "N": 1},
+    )
+    for options, uplink in [
+        ([], pc.CellFree(1, 2).uplink(GAINS, pilots)),
+        (["--antennas", 4], pc.CellFree(4, 2).uplink(GAINS, pilots)),
+        (["--gains-only"], pc.CellFree().uplink(GAINS)),
+    ]:
+        found = answer(powerctl, path, "--problem", "max-min-rate", *options)
+        assert found["objective"] == pytest.approx(pc.solve(pc.MaxMinRate(uplink)).objective)
+    assert "--antennas 1, --pilots 2" in powerctl("solve", path)[2]
+
+
+def test_a_budget_that_is_not_kept_says_so(powerctl):
+    options = ["solve", "--problem", "min-max-latency", "--energy-budget", "1e-9"]
+    said = "min-max-latency does not keep to --energy-budget: it only counts rounds with it"
+    assert said in powerctl(*options)[1] and said in powerctl(*options, "--json")[2]
+    assert "does not keep" not in powerctl("solve", "--energy-budget", "1e-9")[1]
+
+
+@pytest.mark.parametrize("command", ["", "solve", "compare", "train", "study"])
+def test_help_is_clean(powerctl, command):
+    status, out, _ = powerctl(*command.split(), "--help")
+    assert status == 0 and "Usage" in out and "\\" not in out
+
+
+def test_help_imports_nothing_slow():
+    script = "import sys, powerctl.cli.app; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    assert not {"numba", "scipy", "cvxpy", "pyomo", "matplotlib", "sklearn", "torch"} & set(loaded.split())

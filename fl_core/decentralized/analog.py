@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import hyperu
 
-from fl_core.checks import check_between, check_count
+from fl_core.checks import check_between, store_count
 from fl_core.decentralized.layout import Layout
 from fl_core.decentralized.method import Step, Workers
 
@@ -39,7 +39,7 @@ class AnalogADMM:
 
     def __post_init__(self) -> None:
         check_between("rho", self.rho)
-        check_count("coherence", self.coherence)
+        store_count(self, "coherence")
         if not (-300 <= self.snr_db <= 300 or self.snr_db == math.inf):
             raise ValueError(f"snr_db must be from -300 to 300, or inf for no noise, not {self.snr_db!r}")
 

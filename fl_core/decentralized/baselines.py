@@ -8,7 +8,7 @@ import numpy as np
 from fl_core.checks import check_between
 from fl_core.decentralized.layout import Layout
 from fl_core.decentralized.losses import Loss
-from fl_core.decentralized.method import Step, Workers, check_width, message_bits, received
+from fl_core.decentralized.method import Step, Workers, message_bits, received, store_width
 
 
 def _uploads(loss: Workers, layout: Layout, bits: int | None) -> tuple[int, int, float]:
@@ -31,7 +31,7 @@ class GradientDescent:
     def __post_init__(self) -> None:
         if self.step is not None:
             check_between("step", self.step)
-        check_width(self.bits)
+        store_width(self, self.bits)
 
     def steps(self, loss: Loss, layout: Layout, rng: np.random.Generator) -> Iterator[Step]:
         step = self.step or 1 / (loss.smoothness or 1.0)

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fl_core.checks import check_between, check_count
+from fl_core.checks import check_between, store_count
 from fl_core.decentralized.graph import Graph, as_edges, reach
 from fl_core.decentralized.layout import Layout
 from fl_core.decentralized.losses import Loss
-from fl_core.decentralized.method import Step, check_width, message_bits, received
+from fl_core.decentralized.method import Step, message_bits, received, store_width
 
 
 @dataclass(frozen=True)
@@ -36,9 +36,9 @@ class GADMM:
 
     def __post_init__(self) -> None:
         check_between("rho", self.rho)
-        check_width(self.bits)
+        store_width(self, self.bits)
         if self.rewire_every is not None:
-            check_count("rewire_every", self.rewire_every)
+            store_count(self, "rewire_every")
         if self.censor is not None:
             if np.shape(self.censor) != (2,) or not (0 <= self.censor[0] < np.inf and 0 < self.censor[1] < 1):
                 raise ValueError(

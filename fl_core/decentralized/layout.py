@@ -45,7 +45,7 @@ class Layout:
     @classmethod
     def scatter(cls, workers: int, side: float = 250.0, seed: int = 0) -> Self:
         """Uniform positions in a square, numbered along a snake so that the default chain has short links."""
-        check_count("workers", workers)
+        workers = check_count("workers", workers)
         check_between("side", side)
         points = np.random.default_rng(seed).random((workers, 2))
         # Strips of height sqrt(3 / workers) make the snake shortest.

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fl_core.arrays import FloatArray
-from fl_core.checks import check_count
+from fl_core.checks import store_count
 from fl_core.codecs.uniform import grid_positions, grid_values
 from fl_core.decentralized.layout import Layout
 from fl_core.decentralized.losses import Loss
@@ -46,7 +46,8 @@ class Method(Protocol):
         ...
 
 
-def check_width(bits: int | None) -> None:
+def store_width(method: object, bits: int | None) -> None:
+    """Check a method's `bits`, and store it as an int."""
     if bits is None:
         return
     if bits == 1:
@@ -54,7 +55,7 @@ def check_width(bits: int | None) -> None:
             "bits must be at least 2: a 1-bit grid has only its two ends, so its rounding error is "
             "larger than the change that it encodes and the iteration diverges"
         )
-    check_count("bits", bits, 2, FLOAT_BITS)
+    store_count(method, "bits", 2, FLOAT_BITS)
 
 
 def message_bits(size: int, bits: int | None) -> int:

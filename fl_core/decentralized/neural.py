@@ -14,6 +14,7 @@ from fl_core.decentralized.analog import AnalogADMM, bits_per_use
 from fl_core.decentralized.baselines import ServerADMM
 from fl_core.decentralized.layout import Layout
 from fl_core.decentralized.method import FLOAT_BITS
+from fl_core.loop import streams
 from fl_core.tasks.data import Dataset
 from fl_core.tasks.models import MLP, Model
 from fl_core.tasks.shards import Dirichlet, Split, deal
@@ -89,11 +90,9 @@ def train_network(
     method = AnalogADMM(rho=0.1) if method is None else method
     if not isinstance(method, AnalogADMM):
         raise ValueError(f"method must be an AnalogADMM, not {method!r}. For its twin, add digital=True")
-    for name, count in [("iterations", iterations), ("steps", steps), ("batch", batch)]:
-        check_count(name, count)
-    check_count("seed", seed, least=0)
+    iterations, steps, batch = map(check_count, ("iterations", "steps", "batch"), (iterations, steps, batch))
     check_between("learning_rate", learning_rate)
-    shard_rng, model_rng, channel_rng, batch_rng = np.random.default_rng(seed).spawn(4)
+    shard_rng, model_rng, channel_rng, batch_rng, *_ = streams(seed)
     task = Task(data, model or MLP(32))
     named = isinstance(split, str | Dirichlet)
     shards = deal(data.labels, 10 if users is None and named else users, split, shard_rng)

@@ -75,7 +75,9 @@ class _Student:
         return getattr(self._model, name)
 
     def gradient(self, weights: FloatArray, features: Features, labels: Labels) -> FloatArray:
-        np.add.at(self.outputs, labels, softmax(self._model.scores(weights, features)))
+        # A PyTorch module may have more outputs than the data has classes.
+        scores = self._model.scores(weights, features)[:, : len(self.outputs)]
+        np.add.at(self.outputs, labels, softmax(scores))
         return self._model.gradient(weights, features, self._targets[labels])
 
 

@@ -17,6 +17,7 @@ from fl_core.schemes.distillation import Classroom, Distillation, mean_table
 from fl_core.schemes.messages import NUMBER_BITS, Fields, are_pixels, bits_of, to_pixels, write
 from fl_core.schemes.supervised import descend
 from fl_core.tasks.local import User
+from fl_core.tasks.models import DenseModel
 
 _PARTNERS = 2
 
@@ -112,6 +113,11 @@ class _Seedbed(Classroom):
 
     def __init__(self, scheme: FLD, setting: Setting) -> None:
         super().__init__(scheme, setting)
+        if self.task.data.features.dtype.kind != "f" and not isinstance(self.task.model, DenseModel):
+            raise ValueError(
+                f"{type(scheme).__name__}'s seeds are real numbers, but the features are whole numbers. "
+                "Convert them to floats or, for token ids, use FD"
+            )
         self.scheme, self.server_weights = scheme, self.weights
         self.server_memory: dict[str, FloatArray] = {}
         self.pixels = are_pixels(self.task.data.features)

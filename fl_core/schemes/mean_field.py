@@ -75,7 +75,7 @@ class Air:
     def residual(
         self, weights: FloatArray, states: FloatArray, flocking: FloatArray | float
     ) -> tuple[FloatArray, FloatArray]:
-        """Each value function's residual in the HJB equation, and its slope in the weights at a fixed action."""
+        """Each UAV's residual in the HJB equation, and its slope in the weights at a fixed action."""
         actions = accelerations(weights, states)
         drift = self.drift(states, actions)
         products = np.einsum("pij,ni,nj->np", _HESSIANS, states, drift)

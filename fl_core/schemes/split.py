@@ -84,7 +84,8 @@ class Parts(Supervised):
         ):
             raise ValueError(
                 f"{type(scheme).__name__} can't split this {type(model).__name__}: it needs a plain MLP "
-                f"with at least {hidden} hidden layer{'s' * (hidden > 1)}, such as {scheme.default_model()}"
+                f"with at least {hidden} hidden layer{'s' * (hidden > 1)}, "
+                f"such as {scheme.default_model()}"
             )
         sizes = model.layers(self.task.data).sizes
         self.first, self.last = Layers(sizes[:2], relu_last=True), Layers(sizes[-2:])

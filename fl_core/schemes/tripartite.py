@@ -12,7 +12,7 @@ from fl_core.schemes.base import Learner, Offer, Setting, Turn
 from fl_core.schemes.messages import NUMBER_BITS, Fields, write
 from fl_core.schemes.split import Parts, Splitting
 from fl_core.tasks.data import Features
-from fl_core.tasks.models import MLP, Model
+from fl_core.tasks.models import MLP
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,7 +24,7 @@ class Tripartite(Splitting):
     top_rate = 0.1
     keeps_labels = True
 
-    def default_model(self) -> Model:
+    def default_model(self) -> MLP:
         return MLP((32, 128, 128, 32))
 
     def open(self, setting: Setting) -> Learner:

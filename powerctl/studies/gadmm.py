@@ -12,9 +12,10 @@ from matplotlib.figure import Figure
 from sklearn.datasets import load_diabetes
 from sklearn.preprocessing import scale
 
-from fl_core import decentralized
+from fl_core import decentralized, load_data
 from fl_core.decentralized import GADMM, AnalogADMM, GradientDescent, Layout, ServerADMM, Trace
 from fl_core.decentralized.analog import bits_per_use
+from powerctl.studies._trials import ACCURACY, Trials, first_at
 from powerctl.tables import track, write_csv
 
 _TARGET = 1e-4
@@ -83,7 +84,30 @@ def run(out: Path, *, seed: int = 0, workers: int = 50, iterations: int = 6000) 
         write_csv(out / "gadmm.csv", summary),
         write_csv(out / "gadmm_errors.csv", rows),
         out / "gadmm.png",
+        *_network(out, seed),
     ]
+
+
+def _network(out: Path, seed: int) -> list[Path]:
+    """Stochastic analog ADMM on the digits, beside its digital twin (Figure 5b)."""
+    digits, trials = load_data("digits"), Trials(seed, 3)
+    figure = Figure(figsize=(7, 4.5), layout="constrained")
+    axes = figure.subplots()
+    for color, (name, digital) in enumerate([("Analog", False), ("Digital twin", True)]):
+        for one in trials.seeds:
+            trace = decentralized.train_network(digits, seed=one, digital=digital)
+            percent = 100 * trace.accuracies
+            uses = first_at(90, percent, trace.channel_uses)
+            trials.add({"method": name}, one, accuracy=percent[-1], uses_to_90=uses)
+            axes.semilogx(trace.channel_uses, percent, f"C{color}", label=name if one == seed else None)
+    axes.set(
+        title="An MLP on the digits: 10 workers, 40 dB, 3 seeds",
+        xlabel=_AXES["channel_uses"],
+        ylabel=ACCURACY,
+    )
+    axes.legend()
+    figure.savefig(out / "gadmm_network.png", dpi=150)
+    return [*trials.write(out, "gadmm_network"), out / "gadmm_network.png"]
 
 
 def _family(fit: Callable[[Any, int], Trace], layout: Layout, iterations: int) -> Runs:

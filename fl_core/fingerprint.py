@@ -77,7 +77,9 @@ class Fingerprint:
             return [kind, value.settings()]
         if hasattr(value, "saved") or is_constant(value):
             names = (
-                [one.name for one in fields(value)] if is_dataclass(value) else getattr(value, "__dict__", ())
+                [one.name for one in fields(value) if one.init]
+                if is_dataclass(value)
+                else getattr(value, "__dict__", ())
             )
             return [
                 kind,

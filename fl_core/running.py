@@ -53,6 +53,9 @@ def drive(
     rules = Rules(link, budget, downlink, computation, selection, participation, stop, evaluate_every, seed)
     rules = replace(rules, budget=budget.limited(default_rounds))
     check_part("on_round", on_round, "a function of the Round", "__call__")
+    for name, path in {"checkpoint": checkpoint, "history_file": history_file}.items():
+        if not isinstance(path, str | PathLike | None) or path == "":
+            raise ValueError(f"{name} must be the path of a file, not {path!r}")
     timed = downlink is not None and budget.latency
     if isinstance(link, FreeLink) and default_rounds and not (computation or rules.budget.rounds or timed):
         raise ValueError("without a link or computation costs nothing spends the budget: limit the rounds")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fl_core import Outlook
-from fl_core.checks import check_count
+from fl_core.checks import store_count
 from powerctl.backend import Backend
 from powerctl.catalog import named
 from powerctl.solve import solve
@@ -22,7 +22,7 @@ class FixedBits:
     bits: int
 
     def __post_init__(self) -> None:
-        check_count("bits", self.bits, most=32)
+        store_count(self, "bits", most=32)
 
     def width(self, outlook: Outlook) -> int:
         return self.bits
@@ -36,22 +36,20 @@ class AlaqBits(ALAQ):
     drop so far. This is the rule of `BitSchedule`'s reference backend. Mahmoudi (2025), section 5.3.
     """
 
-    min_bits: int = 2
-    max_bits: int = 32
-    start_bits: int = 8
-    warmup: int | None = None
+    #: So a run can't skip measuring any.
+    reads_losses = True
 
     def __post_init__(self) -> None:
-        check_count("max_bits", self.max_bits, most=32)
-        ALAQ(**vars(self))
+        store_count(self, "max_bits", most=32)
+        super().__post_init__()
 
-    def width(self, outlook: Outlook) -> int:
+    def width(self, outlook: Outlook) -> int:  # type: ignore[override]
         affordable = math.inf
         # Only the warm-up heeds the price, and a quote can cost as much as a round.
         if outlook.energy_left < math.inf and (not outlook.widths or outlook.widths[-1] == self.max_bits):
             per_bit, per_round = outlook.prices()
             affordable = (outlook.energy_left - per_round) / per_bit if per_bit else math.inf
-        return ALAQ(**vars(self)).width(outlook.widths, -np.diff(outlook.losses), affordable)
+        return super().width(outlook.widths, -np.diff(outlook.losses), affordable)
 
 
 @dataclass(frozen=True)
@@ -67,8 +65,8 @@ class PlannedBits:
     max_bits: int = 32
 
     def __post_init__(self) -> None:
-        check_count("min_bits", self.min_bits, most=32)
-        check_count("max_bits", self.max_bits, least=self.min_bits, most=32)
+        store_count(self, "min_bits", most=32)
+        store_count(self, "max_bits", least=self.min_bits, most=32)
         named(self.backend)
 
     def width(self, outlook: Outlook) -> int:

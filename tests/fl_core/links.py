@@ -8,6 +8,8 @@ from fl_core import Channel, Delivery
 class FixedRates(Channel):
     """Each user sends at its own rate, at one watt."""
 
+    saved = ()
+
     def __init__(self, rates, chosen=None):
         self.rates, self.chosen = np.array(rates, dtype=float), chosen
 

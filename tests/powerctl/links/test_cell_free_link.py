@@ -15,7 +15,7 @@ BUDGET = fl.Budget(energy=2e-5, latency=1e-3, rounds=3)
 
 
 def train(data, link, budget=BUDGET, **settings):
-    return fl.train(data, users=link.uplink.users, codec=fl.EMQ(), link=link, budget=budget, **settings)
+    return fl.train(data, codec=fl.EMQ(), link=link, budget=budget, **settings)
 
 
 @pytest.mark.parametrize("policy", ["max-rounds", "min-max-latency", "max-min-rate", "full"])
@@ -45,8 +45,8 @@ def test_the_default_policy_spends_both_budgets_and_gets_the_most_rounds(digits,
         assert theirs.latency <= budget.latency
 
 
-@pytest.mark.parametrize("left", [{}, {"energy_left": 1.0}, {"latency_left": 1.0}])
-def test_without_both_budgets_the_round_is_as_short_as_can_be(left):
+@pytest.mark.parametrize("left", [{}, {"energy_left": 1.0, "rounds_left": 3}, {"latency_left": 1.0}])
+def test_without_a_scarce_energy_budget_the_round_is_as_short_as_can_be(left):
     delivery = CellFreeLink(TWO_USERS).send(replace(fl.Uploads.of(np.array([1_000_000, 2_000_000])), **left))
     assert delivery.latency == pytest.approx(1.013982, rel=1e-6)
     assert delivery.powers == pytest.approx([0.073573, 0.2], rel=1e-5)
@@ -97,9 +97,53 @@ def test_a_user_whom_the_policy_switches_off_ends_the_run_unless_rounds_close_ea
     assert early.rounds == 2
 
 
+def airtime_on(uplink, past):
+    sinr = uplink.signal * past.powers / (uplink.interference @ past.powers + uplink.noise)
+    return past.bits / (uplink.bandwidth * np.log2(1 + sinr))
+
+
+@pytest.mark.parametrize("form", ["stack", "list", "function"])
+def test_a_channel_that_changes_is_planned_charged_and_replayed_round_by_round(digits, form):
+    drops, seen = [pc.CellFree().drop(users=6, seed=seed) for seed in range(3)], []
+    fields = ([getattr(one, name) for one in drops] for name in ("signal", "interference", "noise"))
+    stack = pc.Uplink(*map(np.array, fields), UPLINK.bandwidth, UPLINK.max_power)
+    link = CellFreeLink(
+        {"stack": stack, "list": drops, "function": lambda number: drops[(number - 1) % 3]}[form]
+    )
+
+    class Everyone:
+        def select(self, candidates):
+            seen.append(candidates.network)
+            return candidates.users
+
+    run = fl.train(digits, link=link, budget=fl.Budget(rounds=5), selection=Everyone())
+    rounds = zip(run.history, link.problems(run.history), seen, (drops * 2)[:5], strict=True)
+    for past, problem, network, drop in rounds:
+        assert np.array_equal(network.signal, drop.signal)
+        assert airtime_on(drop, past) == pytest.approx(np.full(6, past.latency), rel=1e-6)
+        assert pc.solve(problem).objective == pytest.approx(past.latency, rel=1e-12)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"noise": 2 * UPLINK.noise}, {"max_power": 1.0}, {"bandwidth": 1e6}],
+    ids=lambda change: next(iter(change)),
+)
+def test_a_policy_on_another_network_is_refused(digits, change):
+    link = CellFreeLink(
+        UPLINK, lambda uplink, uploads: pc.MinMaxLatency(replace(uplink, **change), uploads.bits)
+    )
+    with pytest.raises(ValueError, match="not on the network that it was given"):
+        train(digits, link)
+
+
 @pytest.mark.parametrize(
     ("attempt", "cause"),
     [
+        (lambda data: CellFreeLink(np.eye(3)), "is a ndarray, not an Uplink"),
+        (lambda data: fl.train(data, link=UPLINK), r"CellFreeLink\(uplink\)"),
+        (lambda data: train(data, CellFreeLink([UPLINK, TWO_USERS])), "round 2 has 2 users, not 6"),
+        (lambda data: train(data, CellFreeLink(UPLINK, lambda *_: np.ones(6))), "must return a problem"),
         (lambda data: CellFreeLink(UPLINK, "fastest"), "unknown power policy"),
         (lambda data: CellFreeLink(UPLINK, backend="gurobi"), "unknown backend"),
         (lambda data: fl.train(data, users=20, link=CellFreeLink(UPLINK)), "has 6 users, but the run has 20"),

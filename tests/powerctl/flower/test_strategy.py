@@ -3,45 +3,20 @@ import sys
 
 import numpy as np
 import pytest
-from flwr.app import Array, ArrayRecord, Context, Error, Message, MetricRecord, RecordDict
+from flwr.app import Array, ArrayRecord, Error, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
-from flwr.common.serde import recorddict_from_proto, recorddict_to_proto
 from flwr.serverapp.strategy import FedAvg
-from flwr.supercore.task_identity import TaskIdentity
 
 import powerctl as pc
 from fl_core import EMQ, Budget, Float32, MixedResolution, TopQ, Uniform
 from powerctl.flower import BudgetedFedAvg, encoded_reply
 from powerctl.links import CellFreeLink
+from tests.powerctl.flower.grid import LocalGrid
 
 UPLINK = pc.CellFree().drop(users=4, seed=0)
 LINK = CellFreeLink(UPLINK)
 TRUTH = np.random.default_rng(0).normal(size=30)
 SHARDS = [np.random.default_rng(user).normal(size=(40 * (user + 1), 30)) for user in range(4)]
-
-
-@pytest.fixture(autouse=True)
-def identity(monkeypatch):
-    for name in ("_task_id", "_run_id", "_node_id"):
-        monkeypatch.setattr(TaskIdentity, name, 1)
-
-
-class LocalGrid:
-    """Calls a ClientApp in this process. Node ids are in reverse order, and replies are serialized."""
-
-    def __init__(self, app):
-        self.app, self.users = app, {900 - user: user for user in range(4)}
-
-    def get_node_ids(self):
-        return list(self.users)
-
-    def send_and_receive(self, messages, *, timeout=None):
-        for message in messages:
-            node = message.metadata.dst_node_id
-            reply = self.app(message, Context(1, node, {"partition-id": self.users[node]}, RecordDict(), {}))
-            if reply.has_content():
-                reply.content = recorddict_from_proto(recorddict_to_proto(reply.content))
-            yield reply
 
 
 def initial():
@@ -55,7 +30,7 @@ def loss(arrays, features):
 
 
 def grid(answer):
-    """Clients that take one gradient step, and reply with ``answer(message, trained, user)``."""
+    """Clients that take one gradient step, and reply with ``answer(message, trained, context)``."""
     app = ClientApp()
 
     @app.train()
@@ -65,7 +40,7 @@ def grid(answer):
         errors = features @ (weights.ravel() - TRUTH) + bias
         weights -= 0.5 * (errors @ features / len(errors)).reshape(5, 6)
         trained["weights"], trained["bias"] = Array(weights), Array(np.array(bias - 0.5 * errors.mean()))
-        return answer(message, trained, user)
+        return answer(message, trained, context)
 
     @app.evaluate()
     def evaluate(message, context):
@@ -78,17 +53,17 @@ def grid(answer):
     return LocalGrid(app)
 
 
-def encoding(codec):
-    def answer(message, trained, user):
-        return encoded_reply(
-            message, trained, codec, user=user, examples=len(SHARDS[user]), metrics={"id": user}
-        )
+def encoding(codec, **changes):
+    def answer(message, trained, context):
+        user = context.node_config["partition-id"]
+        arguments = {"user": user, "examples": len(SHARDS[user]), "context": context, "metrics": {"id": user}}
+        return encoded_reply(message, trained, codec, **arguments | changes)
 
     return answer
 
 
-def plainly(message, trained, user):
-    metrics = MetricRecord({"num-examples": len(SHARDS[user])})
+def plainly(message, trained, context):
+    metrics = MetricRecord({"num-examples": len(SHARDS[context.node_config["partition-id"]])})
     return Message(RecordDict({"arrays": trained, "metrics": metrics}), reply_to=message)
 
 
@@ -108,8 +83,9 @@ def test_without_compression_it_is_flowers_own_fedavg():
 def test_it_learns_from_real_payloads_and_is_charged_for_their_bytes(codec):
     sizes = np.zeros((15, 4))
 
-    def answer(message, trained, user):
-        reply = encoding(codec)(message, trained, user)
+    def answer(message, trained, context):
+        user = context.node_config["partition-id"]
+        reply = encoding(codec)(message, trained, context)
         assert not reply.content.array_records
         sizes[message.content["config"]["server-round"] - 1, user] = 8 * len(
             reply.content["upload"]["payload"]
@@ -129,7 +105,9 @@ def test_it_learns_from_real_payloads_and_is_charged_for_their_bytes(codec):
 def test_a_round_that_the_budget_cannot_pay_for_is_neither_applied_nor_charged(limit, rounds):
     fastest = pc.solve(pc.MinMaxLatency(UPLINK, 32 * 31)).solution
     cost = {"energy": fastest.energy.sum(), "latency": fastest.latency.max()}[limit]
-    strategy = BudgetedFedAvg(LINK, Float32(), Budget(**{limit: (rounds + 0.5) * cost}))
+    strategy = BudgetedFedAvg(
+        CellFreeLink(UPLINK, "min-max-latency"), Float32(), Budget(**{limit: (rounds + 0.5) * cost})
+    )
     for _ in range(2):  # a second run starts with a full budget
         result = strategy.start(
             grid(encoding(Float32())),
@@ -154,10 +132,11 @@ def test_with_both_budgets_it_runs_as_many_rounds_as_max_rounds_promises():
 
 
 def test_a_failed_client_is_silent_and_a_corrupt_upload_is_charged_but_left_out():
-    def answer(message, trained, user):
+    def answer(message, trained, context):
+        user = context.node_config["partition-id"]
         if user == 0:
             return Message(Error(0, "out of battery"), reply_to=message)
-        reply = encoding(Float32())(message, trained, user)
+        reply = encoding(Float32())(message, trained, context)
         if user == 1:
             reply.content["upload"]["payload"] = reply.content["upload"]["payload"][:-1]
         return reply
@@ -175,11 +154,75 @@ def test_a_run_in_which_nobody_answers_ends():
     assert (strategy.stopped_by, list(result.arrays)) == ("link-failure", ["weights", "bias"])
 
 
-def test_integer_buffers_are_not_sent():
+def test_the_run_goes_on_when_a_node_leaves_and_when_a_round_has_no_reply():
+    def answer(message, trained, context):
+        number = message.content["config"]["server-round"]
+        if number == 3:
+            return Message(Error(0), reply_to=message)
+        return encoding(Float32())(message, trained, context)
+
+    nodes, losses = grid(answer), []
+
+    def leave(number, arrays):
+        losses.append(loss(arrays, SHARDS[3]))
+        if number == 1:
+            del nodes.contexts[900]
+
+    strategy = BudgetedFedAvg(LINK, Float32())
+    strategy.start(nodes, initial(), num_rounds=4, evaluate_fn=leave)
+    assert [past.delivered.sum() for past in strategy.history] == [4, 3, 0, 3]
+    assert losses[4] < losses[3] == losses[2] < losses[1]
+
+
+@pytest.mark.parametrize(("connected", "ending"), [(3, "rounds"), (0, "link-failure")])
+def test_the_wait_for_nodes_ends_at_the_timeout(connected, ending):
+    strategy = BudgetedFedAvg(LINK, Float32())
+    strategy.start(LocalGrid(grid(encoding(Float32())).app, connected), initial(), num_rounds=2, timeout=0.01)
+    assert strategy.stopped_by == ending
+
+
+def test_metrics_are_averaged_over_those_who_report_them_and_none_is_overwritten():
+    def answer(message, trained, context):
+        user = context.node_config["partition-id"]
+        metrics = {"latency": 7, "curve": [user, 1]} | ({"loss": 2} if user == 1 else {})
+        return encoding(Float32(), metrics=metrics)(message, trained, context)
+
+    strategy = BudgetedFedAvg(LINK, Float32())
+    metrics = strategy.start(grid(answer), initial(), num_rounds=1).train_metrics_clientapp[1]
+    assert (metrics["loss"], metrics["latency"], metrics["curve"]) == (2, 7, [2, 1])
+    assert metrics["link-latency"] == strategy.history[0].latency
+
+
+def test_a_client_without_a_context_is_told_that_it_has_no_error_feedback():
+    with pytest.warns(UserWarning, match="pass context=context"):
+        BudgetedFedAvg(LINK, EMQ()).start(grid(encoding(EMQ(), context=None)), initial(), num_rounds=1)
+
+
+def test_a_client_that_restarts_does_not_double_its_innovation():
+    def forget(number, arrays):
+        for context in nodes.contexts.values():
+            context.state = RecordDict()
+
+    nodes = grid(encoding(Uniform(20)))
+    ours = BudgetedFedAvg(LINK, Uniform(20)).start(nodes, initial(), num_rounds=3, evaluate_fn=forget)
+    theirs = FedAvg().start(grid(plainly), initial(), num_rounds=3)
+    assert ours.arrays["weights"].numpy() == pytest.approx(theirs.arrays["weights"].numpy(), abs=1e-4)
+
+
+def test_a_frozen_array_stays_as_it_is_on_a_grid_without_a_zero():
     model = initial()
-    model["batches"] = Array(np.array([7]))
+    model["frozen"] = Array(np.arange(4.0))
+    result = BudgetedFedAvg(LINK, Uniform(2)).start(grid(encoding(Uniform(2))), model, num_rounds=2)
+    assert result.arrays["frozen"].numpy().tolist() == [0, 1, 2, 3]
+    assert result.train_metrics_clientapp[1]["bits"] == 4 * (32 + 72 + 16)
+
+
+def test_integer_buffers_and_infinite_masks_are_not_sent():
+    model = initial()
+    model["batches"], model["mask"] = Array(np.array([7])), Array(np.array([0, -np.inf]))
     result = BudgetedFedAvg(LINK, Float32()).start(grid(encoding(Float32())), model, num_rounds=1)
     assert result.arrays["batches"].numpy().tolist() == [7]
+    assert result.arrays["mask"].numpy().tolist() == [0, -np.inf]
     assert result.train_metrics_clientapp[1]["bits"] == 4 * 32 * 31
 
 
@@ -188,8 +231,11 @@ def test_integer_buffers_are_not_sent():
     [
         (plainly, "must answer with encoded_reply"),
         (encoding(Uniform(5)), r"encodes with Uniform\(bits=5\)"),
-        (lambda message, trained, _: encoding(Uniform(4))(message, trained, 0), "claims user 0"),
-        (lambda message, *_: encoding(Uniform(4))(message, ArrayRecord(), 0), "needs an array 'weights'"),
+        (encoding(Uniform(4), user=0), "claims user 0"),
+        (
+            lambda message, _, context: encoding(Uniform(4))(message, ArrayRecord(), context),
+            "needs an array 'weights'",
+        ),
     ],
 )
 def test_a_misconfigured_client_is_named(answer, reason):

@@ -32,6 +32,9 @@ def in_threads(work: Callable[[Item], None], items: Sequence[Item]) -> None:
     if len(items) == 1:
         work(items[0])
         return
+    # Until it has freed one large array, glibc hands every block's temporaries back to the system, and
+    # fetching them again doubles the time.
+    np.empty(2**21)
     with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
         list(pool.map(work, items))
 

@@ -40,16 +40,16 @@ class CellFree(RadioSettings):
         first: int = 0,
         propagation: Propagation = URBAN,
         reach: float | None = None,
-        far_field: str = "full",
+        far_field: str = "mean",
     ) -> Uplink:
         """Draw a random network. :func:`deploy` gives its positions and gains for the same arguments.
 
         With ``reach``, the network is sparse: it keeps only the links of up to that many metres, and its
-        shadowing is independent. ``far_field`` says at which power the users beyond are heard: ``full``,
-        the ``mean`` of the chosen powers, or ``none``.
+        shadowing is independent. ``far_field`` says at which power the users beyond are heard: the
+        ``mean`` of the chosen powers, ``full`` power, or ``none``.
         """
         if reach is None:
-            if far_field != "full":
+            if far_field != "mean":
                 raise ValueError("far_field is for sparse networks: pass reach too, in metres")
             size = dense_count("aps", aps), dense_count("users", users)
             self._check_size(size if count is None else (count, *size))

@@ -16,6 +16,8 @@ from problems.checks import per_user, read_only, real_array, whole_number
 
 # 8 MB of samples at a time: enough for NumPy's calls to cost nothing.
 _BLOCK_ENTRIES = 2**19
+# A gain under -600 dB can only stand for no path, and its fourth power would underflow.
+_NO_PATH = 1e-60
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,6 +38,7 @@ class Channels(Frozen):
         if gains.ndim != 2 or not gains.size or not (gains.min() >= 0 and gains.max() < np.inf):
             raise ValueError("gains must be an AP × user table of finite, linear gains")
         check_tables(*gains.shape)
+        gains[gains < _NO_PATH] = 0
         pilots = whole_number("pilots", self.pilots)
         antennas = whole_number("antennas", self.antennas)
         self._store(

@@ -14,6 +14,8 @@ MAX_STACK_ENTRIES = 500_000_000
 MAX_TABLE_ENTRIES = 25_000_000
 MAX_MATRIX_ENTRIES = 10_000_000
 MAX_SAMPLES = 1_000_000
+# Far beyond any transmitter, and still far from overflow in a product of powers and gains.
+WATTS = (1e-15, 1e6)
 
 
 def positive(name: str, value: float) -> float:

@@ -6,9 +6,6 @@ from powerctl.radio.arrays import Coefficients, Complexes, Floats, Indices, Mask
 from powerctl.radio.estimation import Channels
 from powerctl.radio.maximum_ratio import audible
 
-# An AP whose combiner is weaker than this has no estimate of the user, and dividing by it would overflow.
-_SILENT = 1e-280
-
 
 class Moments:
     """The statistics of the APs' combiners, which decide the SINRs under any weights.
@@ -22,7 +19,7 @@ class Moments:
     ) -> None:
         users = channels.users
         self.variance, self.norm, self.noise = variance, norm, channels.noise
-        self.used = channels.serving.T & (channels.noise * norm > _SILENT)
+        self.used = channels.serving.T & (norm > 0)
         # Only the few coherent means are kept: the user's own first, then the others', then zeros.
         rank = coherent + np.eye(users)
         self._mates: Indices = np.argsort(-rank, axis=1, kind="stable")[:, : coherent.sum(axis=1).max()]

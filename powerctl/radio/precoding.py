@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from powerctl.radio.arrays import Floats, Mask
+from powerctl.radio.limits import WATTS, within
 from powerctl.radio.maximum_ratio import ScalarEstimates
 from powerctl.radio.moments import Moments
 from problems.checks import real_array
@@ -21,8 +22,8 @@ def checked_ap_power(ap_power: ArrayLike, aps: int) -> Floats:
     limits = real_array("ap_power", ap_power)
     if limits.shape not in ((), (aps,)):
         raise ValueError(f"ap_power has shape {limits.shape}: give one value, or one for each of {aps} APs")
-    if not (limits.min() > 0 and limits.max() < np.inf):
-        raise ValueError("ap_power must be finite and positive, in watts")
+    for extreme in (limits.min(), limits.max()):
+        within("ap_power (W)", float(extreme), *WATTS)
     return np.full(aps, limits)
 
 

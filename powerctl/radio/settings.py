@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from powerctl.radio.arrays import Floats
-from powerctl.radio.limits import positive, within
+from powerctl.radio.limits import WATTS, positive, within
 from powerctl.radio.receivers import RECEIVERS, check_weights, checked_sampling
 from powerctl.radio.scattering import spreads
 from problems.checks import whole_number
@@ -57,7 +57,7 @@ class RadioSettings:
         if self.pilot_power is not None:
             checked["pilot_power"] = _watts("pilot_power", self.pilot_power)
         vars(self).update(checked)
-        positive("bandwidth", self.bandwidth)
+        within("bandwidth (Hz)", positive("bandwidth", self.bandwidth), 1, 1e15)
         within("noise_figure_db", self.noise_figure_db, 0, 100)
         within("antenna_spacing", self.antenna_spacing, 0, 100)
         if self.angular_spread_deg is not None:
@@ -102,5 +102,6 @@ class RadioSettings:
 
 def _watts(name: str, value: ArrayLike) -> float | tuple[float, ...]:
     if not np.ndim(value):
-        return positive(name, np.asarray(value).item())
-    return tuple(positive(f"{name} of user {j}", watts) for j, watts in enumerate(np.asarray(value).tolist()))
+        return within(f"{name} (W)", positive(name, np.asarray(value).item()), *WATTS)
+    each = enumerate(np.asarray(value).tolist())
+    return tuple(within(f"{name} (W) of user {user}", watts, *WATTS) for user, watts in each)

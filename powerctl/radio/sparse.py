@@ -23,7 +23,7 @@ from powerctl.radio.sparse_kernels import Rows, assign_pilots, combine, stronges
 from problems import Factored, Uplink
 from problems.checks import read_only
 
-FAR_FIELDS = ("full", "mean", "none")
+FAR_FIELDS = ("mean", "full", "none")
 _BLOCK_LINKS = 2**16
 # About a minute of work.
 _MOST_LINK_PAIRS = 5 * 10**10
@@ -40,8 +40,9 @@ def sparse_drop(
         raise ValueError(f"unknown far_field {far_field!r}. Choose from: {', '.join(FAR_FIELDS)}")
     radio.user_powers((area.aps, area.users))
     check_links(area, reach, radio.pilots)
-    links = draw_links(area, reach, np.random.default_rng(seeds))
-    return sparse_uplink(radio, links, far_gain(area, reach), far_field)
+    return sparse_uplink(
+        radio, draw_links(area, reach, np.random.default_rng(seeds)), far_gain(area, reach), far_field
+    )
 
 
 def check_links(area: Area, reach: float, pilots: int) -> None:
@@ -136,6 +137,7 @@ def sparse_uplink(
     )
     direct = csr_array(tuple(contamination), shape=(users, users))[np.argsort(order)]
     combining = links
+    del links, contamination
     combining.eliminate_zeros()
     norm = combining @ np.ones(aps)
     if far_field == "mean":

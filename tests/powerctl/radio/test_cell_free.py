@@ -81,6 +81,21 @@ def test_aps_stand_at_the_centres_of_a_grid(aps, rows, columns):
     assert deploy(1, aps, side=1, seed=0).ap_positions == pytest.approx(np.array(expected))
 
 
+def test_the_path_loss_and_shadowing_can_be_set():
+    free_space = pc.Propagation(gain_at_one_metre_db=-40, loss_per_decade_db=20, shadowing_db=0, ap_height=3)
+    drop = deploy(5, 1, side=100, seed=0, propagation=free_space)
+    squared_metres = ((drop.user_positions - 50) ** 2).sum(axis=1) + 9
+    assert drop.gains_db[0] == pytest.approx(10 * np.log10(1e-4 / squared_metres))
+    independent = pc.Propagation(shadowing_db=8, shadowing_distance=0)
+    shadowing = shadowing_db(deploy(3, 6000, side=5, seed=0, propagation=independent))
+    assert np.cov(shadowing.T) == pytest.approx(64 * np.eye(3), abs=4)
+
+
+def test_a_seed_gives_the_networks_that_it_always_gave():
+    assert deploy(seed=0).gains_db.sum() == pytest.approx(-39630.01364715476, rel=1e-12)
+    assert deploy(seed=0, first=1000).gains_db.sum() == pytest.approx(-39589.311617354535, rel=1e-12)
+
+
 def test_a_drop_is_the_uplink_of_its_deployment():
     radio = CellFree()
     deployed = radio.uplink(deploy(30, 7, seed=5).gains_db)
@@ -120,6 +135,8 @@ def test_bad_gains_are_refused_with_the_cause(gains, over_noise, message):
         (lambda: CellFree().drop(users=0), "users"),
         (lambda: CellFree().drop(side=np.nan), "side"),
         (lambda: CellFree().drop(layout="hex"), "layout"),
+        (lambda: CellFree(max_power=1e308), r"max_power \(W\) must be a number from"),
+        (lambda: CellFree(bandwidth=1e-320), r"bandwidth \(Hz\)"),
         (lambda: CellFree(pilots=200), "fewer than coherence"),
         (lambda: CellFree(max_power=[0.1, -1]), "max_power.*user 1"),
         (lambda: CellFree(max_power=[0.1, 0.1]).uplink(GAINS), r"\(2,\).*\(2, 3\)"),

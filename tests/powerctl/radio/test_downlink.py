@@ -65,7 +65,7 @@ def test_fractional_uplink_powers_follow_the_gain_to_the_cluster():
 @pytest.mark.parametrize(
     ("receiver", "arguments", "message"),
     [
-        ("mr", {"ap_power": 0}, "ap_power must be finite and positive"),
+        ("mr", {"ap_power": 0}, r"ap_power \(W\) must be a number from"),
         ("mr", {"ap_power": [1, 1]}, "each of 3 APs"),
         ("mr", {"ap_share": np.ones((4, 3))}, "ap_share has shape"),
         ("mr", {"ap_share": SERVING * 1.0}, "user 0.*add up to 1"),

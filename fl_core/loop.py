@@ -23,6 +23,8 @@ from fl_core.stopping import FirstArrivals, StopRule
 _DIVERGED_RATIO = 100
 # Twice the longest silence that LAQ's skipping allows.
 MAX_FREE_ROUNDS = 200
+# Far below the largest float, so that the totals stay finite.
+_LARGEST_COST = 1e100
 _UNMEASURED = Score(math.nan, math.nan)
 
 
@@ -62,6 +64,11 @@ class Rules:
 def streams(seed: int) -> list[np.random.Generator]:
     """Generators for the shards, model, link, users, selection and scheme: changing one leaves the others."""
     return np.random.default_rng(check_count("seed", seed, least=0)).spawn(6)
+
+
+def _check_cost(part: str, seconds: float, joules: float) -> None:
+    if not (0 <= seconds < _LARGEST_COST and 0 <= joules < _LARGEST_COST):
+        raise LinkError(f"{part} makes it cost {seconds:.3g} s and {joules:.3g} J. Check the units")
 
 
 class Loop:
@@ -129,13 +136,13 @@ class Loop:
             # Overflow is reported as divergence, not as a stream of warnings.
             with np.errstate(over="ignore", invalid="ignore"):
                 offer = work(turn)
-            if offer is None:
-                return self._end(Ending.FINISHED, f"The scheme finished after round {turn.number - 1}.")
-            uploads, delivery = self._send(offer, turn.chosen)
-            if self.ending or self._refuse(uploads, delivery):
-                return None
-            heard = turn.chosen & self.active & (delivery.delivered | (uploads.bits == 0))
-            with np.errstate(over="ignore", invalid="ignore"):
+                if offer is None:
+                    self._end(Ending.FINISHED, f"The scheme finished after round {turn.number - 1}.")
+                    return None
+                uploads, delivery = self._send(offer, turn.chosen)
+                if self.ending or self._refuse(uploads, delivery):
+                    return None
+                heard = turn.chosen & self.active & (delivery.delivered | (uploads.bits == 0))
                 self.learner.apply(heard)
         except Diverged as error:
             return self._diverge(error)
@@ -149,7 +156,9 @@ class Loop:
         seconds, joules = np.zeros(users), np.zeros(users)
         if rules.computation:
             seconds, joules = rules.computation.cost(offer.samples * self.active)
+            _check_cost("computation", seconds.max(), joules.sum())
         if downlink := self._downlink(offer):
+            _check_cost("the downlink", downlink.seconds, downlink.energy)
             seconds = seconds + downlink.seconds
         required, quorum = np.zeros(users, dtype=bool), users
         if rules.participation:
@@ -169,8 +178,6 @@ class Loop:
         if self._last_downlink[0] != (key := down.tobytes()):
             cost = model(down)
             cost = cost if isinstance(cost, DownlinkCost) else DownlinkCost(float(np.max(cost)))
-            if not 0 <= cost.seconds < math.inf:
-                raise LinkError(f"the downlink takes {cost.seconds} seconds")
             self._last_downlink = key, cost
         return self._last_downlink[1]
 
@@ -182,6 +189,7 @@ class Loop:
             before = snapshot(self.channel, arrays) if rewind else None
             uploads = self._uploads(offer, chosen)
             delivery = self.channel.send(uploads)
+            _check_cost("the link", delivery.latency, delivery.energy.sum())
             flat = self.ledger.flattest(uploads, delivery)
             if flat is None:
                 return uploads, delivery

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from powerctl.radio.slots import Queues
 
 _REHEARSALS = 4
+# Larger than any upload, and still within NumPy's integers.
+_LARGEST_PACKET = 2**62
 _MAX_COMPUTING_SLOTS = 10**8
 
 
@@ -69,7 +71,7 @@ class SharedChannel(Channel):
 
     def _round(self, uploads: Uploads, queues: Queues, rng: np.random.Generator) -> Delivery:
         radio = self._radio
-        packets = -(-uploads.bits // radio.packet_bits).astype(np.int64)
+        packets = -(-uploads.bits // min(radio.packet_bits, _LARGEST_PACKET)).astype(np.int64)
         if len(packets) != len(queues.background):
             raise ValueError(f"the channel has {len(queues.background)} users, but bits has {len(packets)}")
         if uploads.compute_time.max() > _MAX_COMPUTING_SLOTS * self._rules.idle_time:

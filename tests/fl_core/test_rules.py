@@ -246,3 +246,20 @@ def test_four_point_zero_is_a_whole_number(digits):
 def test_a_wrong_kind_of_argument_is_refused_with_the_cure(digits, settings, cure):
     with pytest.raises(ValueError, match=cure):
         fl.train(digits, **settings)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("settings", "part"),
+    [
+        ({"computation": fl.Computation(cycles=1e308)}, "computation"),
+        ({"computation": fl.Computation(capacitance=1e308)}, "computation"),
+        ({"downlink": 1e-320}, "the downlink"),
+        ({"downlink": lambda down: -1}, "the downlink"),
+        ({"link": FixedRates([1, np.nan])}, "the link"),
+    ],
+)
+def test_a_cost_that_is_no_finite_number_ends_the_run_and_names_its_source(digits, settings, part):
+    run = fl.train(digits, users=2, **settings)
+    assert (run.rounds, run.stopped_by) == (0, "link-failure")
+    assert f"{part} makes it cost" in run.message

@@ -11,7 +11,12 @@ from powerctl.cli.solve import solve
 from powerctl.cli.study import STUDY_HELP, study
 from powerctl.cli.train import train
 
-_VALUES = "VALUES is one number, numbers with commas between, or a file with a number for each."
+# With Click 8.5, Typer drops an argument's own help.
+_TERMS = (
+    "GAINS is a file of AP × user gains in dB: CSV, TSV, text, .npy, .npz or .mat. "
+    "Without it, the network is a random drop.\n\n"
+    "VALUES is one number, numbers with commas between, or a file of numbers."
+)
 
 
 class _Command(TyperCommand):
@@ -28,5 +33,5 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in solve, compare, train:
-    app.command(cls=_Command, epilog=_VALUES)(with_groups(command))
+    app.command(cls=_Command, epilog=_TERMS)(with_groups(command))
 app.command(cls=_Command, help=STUDY_HELP)(study)

@@ -34,12 +34,7 @@ def _setting(meaning: str, name: str, **options: Any) -> Any:
 class Network:
     """A gain file or a random drop, and the cell-free radio on top of it."""
 
-    gains: Annotated[
-        Path | None,
-        Argument(
-            help="AP × user gains in dB: CSV, TSV, text, .npy, .npz or .mat. Without it, a random drop."
-        ),
-    ] = None
+    gains: Annotated[Path | None, Argument(show_default=False)] = None
     users: Annotated[int | None, Option(help="Users in the random drop.  [default: 20]")] = None
     aps: Annotated[int | None, Option(help="Access points in the random drop.  [default: 16]")] = None
     seed: Seed = 0

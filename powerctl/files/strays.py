@@ -37,7 +37,7 @@ def refuse_strays(text: TextTable, over_noise: bool) -> None:
             raise ValueError(
                 f"column {text.margin + column + 1}{f' ({label!r})' if label else ''}, which starts with "
                 f"{text.values[0, column]:g}, is unlike the gains beside it. If it is a coordinate, a room "
-                "or another property, delete it. If it does hold gains, head it 'user' and a number"
+                "or another property, delete it. If it does hold gains, say so in a header: 'user 1'"
             )
 
 

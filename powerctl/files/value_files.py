@@ -2,6 +2,7 @@
 
 import csv
 import os
+import re
 from collections.abc import Sequence
 from itertools import dropwhile
 from pathlib import Path
@@ -32,7 +33,7 @@ def _from_text(path: Path, labels: Sequence[str] | None) -> list[float]:
         ]
     except (UnicodeDecodeError, csv.Error):
         raise ValueError("this is not a table in UTF-8 text: save it as CSV UTF-8 or .npy") from None
-    rows = list(dropwhile(lambda row: all(map(is_word, filter(None, row.cells))), every))
+    rows = list(dropwhile(_is_heading, every))
     if not rows:
         raise ValueError(f"it holds no numbers: {_FORM}")
     header = every[-len(rows) - 1].cells if len(every) > len(rows) else []
@@ -48,6 +49,11 @@ def _from_text(path: Path, labels: Sequence[str] | None) -> list[float]:
     if wide := [row for row in rows if len(row.cells) > 1]:
         raise ValueError(f"line {wide[0].line} has {len(wide[0].cells)} cells: {_FORM}")
     return [_number(row, 0) for row in rows]
+
+
+def _is_heading(row: Row) -> bool:
+    # "1,500,000" is no number to us, and no title either.
+    return all(is_word(cell) and not re.match(r"\W*\d", cell) for cell in row.cells if cell)
 
 
 def _number(row: Row, column: int) -> float:

@@ -33,6 +33,7 @@ def test_values_come_in_the_order_of_the_gain_files_users(tmp_path, text):
         ("1,000\n2,000\n3,000\n", "decimal points"),
         ("lab;1,000\nlibrary;2,000\ngym;3,000\n", "line 1, column 2 is '1,000'"),
         ("1\nn/a\n3\n", "line 2, column 1 is 'n/a'"),
+        ('bits\n"1,500,000"\n2\n3\n', "line 2, column 1 is '1,500,000'"),
         ("1,,3\n", "line 1, column 2 is ''"),
         ("user,bits\n2,5\n0,6\n1,7\n", "line 2.*a column of labels"),
         ("lab,1\nlibrary,2\npool,3\n", "'gym' is in only one"),

@@ -15,6 +15,7 @@ from fl_core.decentralized.baselines import ServerADMM
 from fl_core.decentralized.layout import Layout
 from fl_core.decentralized.method import FLOAT_BITS
 from fl_core.loop import streams
+from fl_core.schemes.supervised import MAX_STEPS
 from fl_core.tasks.data import Dataset
 from fl_core.tasks.models import MLP, Model
 from fl_core.tasks.shards import Dirichlet, Split, deal
@@ -90,7 +91,8 @@ def train_network(
     method = AnalogADMM(rho=0.1) if method is None else method
     if not isinstance(method, AnalogADMM):
         raise ValueError(f"method must be an AnalogADMM, not {method!r}. For its twin, add digital=True")
-    iterations, steps, batch = map(check_count, ("iterations", "steps", "batch"), (iterations, steps, batch))
+    counts = {"iterations": iterations, "steps": steps, "batch": batch}
+    iterations, steps, batch = (check_count(*named, most=MAX_STEPS) for named in counts.items())
     check_between("learning_rate", learning_rate)
     shard_rng, model_rng, channel_rng, batch_rng, *_ = streams(seed)
     task = Task(data, model or MLP(32))

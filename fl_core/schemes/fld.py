@@ -15,7 +15,7 @@ from fl_core.checks import check_between, store_count
 from fl_core.schemes.base import Learner, Offer, Setting, Turn
 from fl_core.schemes.distillation import Classroom, Distillation, mean_table
 from fl_core.schemes.messages import NUMBER_BITS, Fields, are_pixels, bits_of, to_pixels, write
-from fl_core.schemes.supervised import descend
+from fl_core.schemes.supervised import MAX_STEPS, descend
 from fl_core.tasks.local import User
 from fl_core.tasks.models import DenseModel
 
@@ -42,7 +42,7 @@ class FLD(Distillation):
     def __post_init__(self) -> None:
         super().__post_init__()
         store_count(self, "seeds")
-        store_count(self, "server_steps")
+        store_count(self, "server_steps", most=MAX_STEPS)
 
     def open(self, setting: Setting) -> Learner:
         return _Seedbed(self, setting)

@@ -19,7 +19,7 @@ from fl_core.running import FilePath, drive
 from fl_core.schemes.base import Learner, Offer, Score, Turn
 from fl_core.schemes.blockage import PIXELS, WINDOW, Scene, record
 from fl_core.schemes.messages import NUMBER_BITS, Fields, bits_of, write
-from fl_core.schemes.supervised import check_choice
+from fl_core.schemes.supervised import MAX_STEPS, check_choice
 from fl_core.tasks.data import Features
 from fl_core.tasks.layers import Layers
 from fl_core.tasks.losses import squared_error, squared_error_slope
@@ -72,7 +72,7 @@ class Heteromodal:
         check_choice("fuse", self.fuse, ("average", "concatenate"))
         if not (self.cameras or self.use_power):
             raise ValueError("with no cameras and no past powers, there is nothing to predict from")
-        store_count(self, "steps")
+        store_count(self, "steps", most=MAX_STEPS)
         store_count(self, "batch")
         check_between("learning_rate", self.learning_rate)
 

@@ -102,7 +102,7 @@ class Parts(Supervised):
         self.outdated = np.zeros(len(self.users), dtype=bool)
 
     def draw(self, user: int, count: int | None = None) -> IntArray:
-        """The rows of a batch. A shard that is too small is taken whole, unless `count` rows are asked for."""
+        """The rows of a batch. A smaller shard is taken whole, unless `count` rows are asked for."""
         held = len(self.shards[user])
         count = count or min(self.scheme.batch, held)
         return self.users[user].rng.choice(held, count, replace=count > held)

@@ -10,6 +10,8 @@ from fl_core.tasks.optimizers import default_optimizer
 
 #: The steps in one round of the default optimizer.
 LOCAL_STEPS = 20
+#: The most steps that a scheme may be asked for.
+MAX_STEPS = 1_000_000
 
 
 class Supervised(Learner):

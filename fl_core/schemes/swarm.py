@@ -75,7 +75,7 @@ class Swarm:
         check_choice("exchange", self.exchange, EXCHANGES)
         store_count(self, "uavs", most=MAX_UAVS)
         if self.period is not None:
-            store_count(self, "period")
+            store_count(self, "period", most=_MAX_STEPS)
             if self.exchange == "none":
                 raise ValueError(
                     'with exchange="none" there is nothing to repeat, so period would be ignored'

@@ -15,7 +15,7 @@ from fl_core.arrays import BoolArray, FloatArray, IntArray
 from fl_core.checks import check_count, store_count
 from fl_core.schemes.base import Learner, Offer, Scheme, Setting, Turn
 from fl_core.schemes.messages import NUMBER_BITS, Fields, Pixels, are_pixels, bits_of, to_pixels, write
-from fl_core.schemes.supervised import Supervised, check_choice, check_classes, descend
+from fl_core.schemes.supervised import MAX_STEPS, Supervised, check_choice, check_classes, descend
 from fl_core.tasks.data import Dataset
 from fl_core.tasks.local import User
 from fl_core.tasks.models import MLP, Model
@@ -51,7 +51,7 @@ class XorMixFL(Scheme):
 
     def __post_init__(self) -> None:
         for name in ("per_target", "blend", "steps"):
-            store_count(self, name)
+            store_count(self, name, most=MAX_STEPS)
         store_count(self, "per_label", least=self.per_target + 1)
         check_choice("method", self.method, METHODS)
         if self.targets is not None:

@@ -62,5 +62,5 @@ class Trials:
             axes.plot(values, np.full(len(values), place), "k.", markersize=4)
             text = shown.format(values.mean())
             axes.annotate(text, (values.max(), place), (6, 0), textcoords="offset points", va="center")
-        axes.margins(x=0.15)
+        axes.margins(x=0.22)
         axes.invert_yaxis()

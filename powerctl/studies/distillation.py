@@ -76,10 +76,10 @@ def run(
     panels[0].set(title=f"Scarce labels, {rounds} rounds", xlabel=ACCURACY)
     budgeted.bars(panels[1], "accuracy")
     spend = f"{1e3 * scale * BUDGETS[0]:.3g} mJ and {1e3 * scale * BUDGETS[1]:.3g} ms"
-    panels[1].set(title=f"The same on a cell-free uplink, within {spend}", xlabel=ACCURACY)
+    panels[1].set(title=f"Scarce labels, within {spend}", xlabel=ACCURACY)
     xor.bars(panels[2], "accuracy", targets=most)
     panels[2].set(title=f"XorMixFL and its baselines, {most} targets", xlabel=ACCURACY)
-    leaks.bars(panels[3], "correlation", "{:.2f}")
+    leaks.bars(panels[3], "correlation", "{:.3f}")
     panels[3].set(title="What the server sees", xlabel="Correlation with the nearest raw sample")
     figure.suptitle(
         f"Outputs and samples in place of weights. Bars are means of {seeds} seeds, dots are the seeds"

@@ -20,7 +20,6 @@ SPLITS = ("iid", "sorted")
 LINK = OfdmaLink(error_probability=1e-5)
 BATCHES = (2, 8, 32)
 _GOAL = 90
-_NEVER = 10**9
 
 
 class _DrawnMLP(fl.MLP):
@@ -60,9 +59,7 @@ def run(out: Path, *, seed: int = 0, data: str = "digits", seeds: int = 3, round
             f"{mode}, 10 users": fit(rounds, 10, scheme=fl.SplitLearning(mode))
             for mode in ("stack", "average", "pairs")
         },
-        "stack, 10 users, no sync": fit(
-            rounds, 10, scheme=fl.SplitLearning(sync=_NEVER), evaluate_every=rounds
-        ),
+        "stack, 10 users, no sync": fit(rounds, 10, scheme=fl.SplitLearning(sync=rounds + 1)),
     }
     deep = {
         "Tripartite": fit(4 * rounds, scheme=fl.Tripartite()),

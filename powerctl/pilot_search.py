@@ -172,7 +172,7 @@ def _changes(pilot_index: Indices, user: int, pilots: int) -> Iterator[Indices]:
         moved = pilot_index.copy()
         moved[user] = pilot
         yield moved
-    for other in user + np.flatnonzero(pilot_index[user:] != own):
+    for other in (user + np.flatnonzero(pilot_index[user:] != own)).tolist():
         swapped = pilot_index.copy()
         swapped[[user, other]] = pilot_index[other], own
         yield swapped

@@ -53,7 +53,8 @@ class Deployment:
     @property
     def azimuth_deg(self) -> Floats:
         """The direction from each AP to each user's nearest copy, from the x axis towards the y axis."""
-        return np.degrees(np.arctan2(*self._offsets()[::-1]))
+        across, along = self._offsets()
+        return np.degrees(np.arctan2(along, across))
 
     @property
     def elevation_deg(self) -> Floats:

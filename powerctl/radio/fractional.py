@@ -19,11 +19,13 @@ def fractional_downlink(
     root = np.sqrt(ap_share.max(axis=0))
     shares = _raised(gains, serving, exponent)
     load = (serving @ (shares * root) / ap_power)[:, None] * serving
-    return np.divide(shares / root, load.max(axis=0), out=np.zeros_like(shares), where=shares > 0)
+    powers: Floats = shares / root / load.max(axis=0, initial=np.finfo(float).tiny)
+    return powers
 
 
 def _raised(gains: Floats, serving: Mask, exponent: float) -> Floats:
     total = (gains * serving).sum(axis=-2)
     if not total.any(axis=-1).all():
         raise ValueError("no user has a path to an AP that serves it")
-    return np.power(total, exponent, out=np.zeros_like(total), where=total > 0)
+    raised: Floats = np.power(total, exponent, out=np.zeros_like(total), where=total > 0)
+    return raised

@@ -25,8 +25,8 @@ class GroupMoments(NamedTuple):
 
     mean: Complexes
     """The combiner's mean gain for every user."""
-    square: Floats
-    """The mean squared modulus of that gain."""
+    variance: Floats
+    """That gain's variance."""
     norm: Floats
     """The combiner's mean squared norm at each of the group's APs."""
 
@@ -88,34 +88,49 @@ class Combiner:
         return combiners
 
 
+class _Sums:
+    """One group's running sums over the samples."""
+
+    def __init__(self, channels: Channels, group: Group, powers: Floats) -> None:
+        self._channels, self._group, self._combiner = channels, group, Combiner(channels, group, powers)
+        shape, antennas = (len(group.decoded), channels.users), channels.antennas
+        self._count = 0
+        self._centre, self._gains = np.zeros((2, *shape), dtype=np.complex128)
+        self._squares = np.zeros(shape)
+        self._outers = np.zeros((len(group.aps), shape[0], antennas, antennas), dtype=np.complex128)
+
+    def add(self, block: Complexes) -> None:
+        aps = self._group.aps
+        estimates = block if len(aps) == block.shape[1] else block.take(aps, axis=1)
+        vectors = self._combiner(estimates)
+        gains = vectors.conj().mT @ estimates.reshape(len(block), -1, block.shape[-1])
+        # A strong user's gain hardly varies. Measured from 0, its variance would be lost to rounding.
+        if not self._count:
+            self._centre = gains.mean(axis=0)
+        gains -= self._centre
+        self._count += len(block)
+        self._gains += gains.sum(axis=0)
+        self._squares += squared_modulus(gains).sum(axis=0)
+        by_link = vectors.reshape(*estimates.shape[:3], -1).transpose(1, 3, 2, 0).copy()
+        self._outers += by_link @ by_link.conj().mT
+
+    def moments(self) -> GroupMoments:
+        offset, outers = self._gains / self._count, self._outers / self._count
+        # The estimation errors are independent of the combiner, so they are averaged exactly.
+        leaked = traces(outers, self._channels.errors[self._group.aps]).real.sum(axis=0)
+        variance = np.maximum(self._squares / self._count - squared_modulus(offset) + leaked, 0)
+        return GroupMoments(self._centre + offset, variance, np.einsum("mjaa->jm", outers).real)
+
+
 def group_moments(
     channels: Channels, groups: list[Group], powers: Floats, samples: Iterable[Complexes]
 ) -> list[GroupMoments]:
-    """Means over blocks of sampled estimates. The estimation errors are averaged exactly."""
-    users, antennas = channels.users, channels.antennas
-    combiners = [Combiner(channels, group, powers) for group in groups]
-    means = [np.zeros((len(group.decoded), users), dtype=np.complex128) for group in groups]
-    squares = [np.zeros(mean.shape) for mean in means]
-    outers = [np.zeros((len(g.aps), len(g.decoded), antennas, antennas), dtype=np.complex128) for g in groups]
-    count = 0
+    """Each group's statistics over blocks of sampled estimates."""
+    totals = [_Sums(channels, group, powers) for group in groups]
     for block in samples:
-        count += len(block)
-        for group, combiner, mean, square, outer in zip(
-            groups, combiners, means, squares, outers, strict=True
-        ):
-            estimates = block if len(group.aps) == block.shape[1] else block.take(group.aps, axis=1)
-            vectors = combiner(estimates)
-            gains = vectors.conj().mT @ estimates.reshape(len(block), -1, users)
-            mean += gains.sum(axis=0)
-            square += squared_modulus(gains).sum(axis=0)
-            by_link = vectors.reshape(*estimates.shape[:3], -1).transpose(1, 3, 2, 0).copy()
-            outer += by_link @ by_link.conj().mT
-    results = []
-    for group, mean, square, outer in zip(groups, means, squares, outers, strict=True):
-        leaked = np.maximum(traces(outer, channels.errors[group.aps]).real.sum(axis=0), 0)
-        norm = np.einsum("mjaa->jm", outer).real
-        results.append(GroupMoments(mean / count, (square + leaked) / count, norm / count))
-    return results
+        for total in totals:
+            total.add(block)
+    return [total.moments() for total in totals]
 
 
 def local_moments(channels: Channels, partial: bool, powers: Floats, samples: Iterable[Complexes]) -> Moments:
@@ -129,7 +144,7 @@ def local_moments(channels: Channels, partial: bool, powers: Floats, samples: It
     for group, found in zip(groups, group_moments(channels, groups, powers, samples), strict=True):
         links, kept = (group.decoded, group.aps[0]), found.mean * coherent[group.decoded]
         mean[links], norm[links] = kept, found.norm[:, 0]
-        variance[links] = np.maximum(found.square - squared_modulus(kept), 0)
+        variance[links] = found.variance + squared_modulus(found.mean - kept)
     return Moments(mean, variance, norm, coherent, channels)
 
 
@@ -141,8 +156,8 @@ def central_moments(
     signal, interference, norm = np.zeros(users), np.zeros((users, users)), np.zeros((users, aps))
     groups = central_groups(channels, partial)
     for group, found in zip(groups, group_moments(channels, groups, powers, samples), strict=True):
-        signal[group.decoded] = squared_modulus(found.mean[np.arange(len(group.decoded)), group.decoded])
-        interference[group.decoded] = found.square
+        coherent, own = squared_modulus(found.mean), (np.arange(len(group.decoded)), group.decoded)
+        signal[group.decoded], coherent[own] = coherent[own], 0
+        interference[group.decoded] = found.variance + coherent
         norm[np.ix_(group.decoded, group.aps)] = found.norm
-    np.fill_diagonal(interference, np.maximum(interference.diagonal() - signal, 0))
     return signal, interference, norm

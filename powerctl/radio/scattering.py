@@ -100,7 +100,7 @@ def checked_correlation(values: ArrayLike, shape: tuple[int, ...], antennas: int
         )
     matrices = np.broadcast_to(matrices, full)
 
-    def refuse(wrong: Any, fault: str, shown: Floats | None = None) -> None:
+    def refuse(wrong: Any, fault: str, shown: Any = None) -> None:
         if wrong.any():
             ap, user = np.argwhere(wrong)[0]
             text = fault if shown is None else fault.format(shown[ap, user])

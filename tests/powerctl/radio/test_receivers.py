@@ -91,6 +91,14 @@ def test_a_best_receiver_beats_itself_frozen_at_any_other_powers(receiver):
         assert (uplink.frozen(other).sinr(POWERS) < rebuilt * (1 + 1e-12)).all()
 
 
+def test_an_sinr_of_95_db_is_not_lost_to_rounding():
+    uplink = CellFree(receiver="mmse", samples=20).uplink([[-22.0], [-25.0]])
+    (sinr,) = uplink.sinr(0.1)
+    assert sinr > 10**9.5
+    for nudge in range(1, 6):
+        assert uplink.frozen(0.1 - nudge * 1e-10).sinr(0.1) == pytest.approx([sinr], rel=1e-9)
+
+
 @pytest.mark.parametrize("receiver", RECEIVERS)
 def test_idle_and_unreachable_users_leave_the_others_as_if_they_were_absent(receiver):
     chosen, gains = CellFree(receiver=receiver, samples=4000, clusters=receiver[0] == "p"), GAINS_DB.copy()

@@ -80,9 +80,9 @@ def _distribution(
     name: str, given: Mapping[str, ArrayLike] | ArrayLike, unit: float, title: str, ax: Axes | None
 ) -> Axes:
     named = given if isinstance(given, Mapping) else {"": given}
-    pooled = {label: per_user(name, np.ravel(values), np.size(values)) for label, values in named.items()}
-    if not pooled or not all(map(len, pooled.values())):
+    if not named or not all(map(np.size, named.values())):
         raise ValueError(f"{name} is empty")
+    pooled = {label: per_user(name, np.ravel(values), np.size(values)) for label, values in named.items()}
     ax = _axes(ax)
     # Policies often give the very same rates, and dashes let one line show through another.
     for (label, values), style in zip(pooled.items(), cycle(["-", "-.", "--"])):

@@ -26,7 +26,7 @@ class Dirichlet:
     concentration: float = 0.5
 
     def __post_init__(self) -> None:
-        check_between("concentration", self.concentration)
+        check_between("concentration", self.concentration, 0, 1e300)
 
 
 #: A rule, or each user's sample indices, or each sample's user.

@@ -3,9 +3,9 @@
 An option that only some choices use defaults to None, so that it can be refused when it would be ignored.
 """
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from typer import Option
 
@@ -13,6 +13,8 @@ from powerctl.cli.options import flag, numbers
 
 if TYPE_CHECKING:
     from fl_core import Budget, Codec, Scheme
+
+Part = TypeVar("Part")
 
 
 def one_of(name: str, value: str, choices: Collection[str]) -> str:
@@ -33,6 +35,14 @@ def only_for(choice: str, applies: bool, group: object, *names: str) -> dict[str
     if values and not applies:
         raise ValueError(f"{flag(next(iter(values)))} only applies to {choice}")
     return values
+
+
+def built(option: str, kind: Callable[..., Part], value: object, **others: Any) -> Part | None:
+    """`kind(value)`, if the option is given. An error names the option, as its argument has another name."""
+    try:
+        return None if value is None else kind(value, **others)
+    except ValueError as error:
+        raise ValueError(f"{flag(option)}: {error}") from None
 
 
 @dataclass(frozen=True)
@@ -160,7 +170,7 @@ class Stopping:
         batteries = None if self.batteries is None else numbers("batteries", self.batteries)
         return {
             "budget": fl.Budget(self.energy_budget, self.latency_budget, self.rounds, batteries),
-            "selection": None if self.sample is None else fl.Sample(self.sample),
+            "selection": built("sample", fl.Sample, self.sample),
             "stop": fl.CausalStop(rule.pop("beta", 0.5), **rule) if causal else None,
-            "participation": None if self.arrivals is None else fl.FirstArrivals(self.arrivals, **patience),
+            "participation": built("arrivals", fl.FirstArrivals, self.arrivals, **patience),
         }

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from powerctl.cli.train_options import given, one_of, only_for
+from powerctl.cli.train_options import built, given, one_of, only_for
 
 if TYPE_CHECKING:
     from fl_core import Dataset, Model, Optimizer, Scheme
@@ -92,7 +92,7 @@ class Learning:
         if only_for("--scheme fedavg", "server" in scheme.takes, self, "server", "server_rate"):
             adam = one_of("server", self.server or "sgd", ["sgd", "adam"]) == "adam"
             kind = fl.ServerAdam if adam else fl.ServerSGD
-            server = kind() if self.server_rate is None else kind(self.server_rate)
+            server = built("server_rate", kind, self.server_rate) or kind()
         processor = only_for("--computation", self.computation, self, "cycles", "capacitance")
         return {
             "scheme": replace(

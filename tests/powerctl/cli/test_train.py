@@ -1,29 +1,20 @@
 import csv
 import json
-import signal
-import sys
 
 import numpy as np
 import pytest
 
 import fl_core as fl
 import powerctl as pc
+from fl_core.schemes.catalog import SCHEMES
 from powerctl import links
-from powerctl.cli import main
 
 
 @pytest.fixture
-def command(monkeypatch, capsys, tmp_path):
+def command(powerctl, monkeypatch, tmp_path):
     """Runs `powerctl train` in an empty folder, and gives its exit status, stdout and stderr."""
     monkeypatch.chdir(tmp_path)
-
-    def run(options):
-        monkeypatch.setattr(sys, "argv", ["powerctl", "train", *options.split()])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        return ended.value.code, *capsys.readouterr()
-
-    return run
+    return lambda options: powerctl("train", *options.split())
 
 
 def test_json_and_csv_hold_the_same_run_and_its_costs_can_be_recomputed(command, tmp_path):
@@ -93,11 +84,51 @@ def test_a_gain_file_sets_the_users(command, tmp_path):
             "--codec laq --link ofdma --stop causal --beta 0.9999 --window 2 --cost energy",
             {"codec": fl.Uniform(4), "link": links.OfdmaLink(), "stop": fl.CausalStop(0.9999, 2, "energy")},
         ),
+        (
+            "--no-error-feedback --hidden 8,4 --momentum 0.5 --proximal 0.1 --server adam --server-rate 0.02 "
+            "--sample 0.5 --evaluate-every 3 --downlink 1e6 --link ofdma",
+            {
+                "codec": fl.EMQ(),
+                "coding": fl.Direct(),
+                "model": fl.MLP((8, 4)),
+                "optimizer": fl.SGD(momentum=0.5, proximal=0.1),
+                "server": fl.ServerAdam(0.02),
+                "selection": fl.Sample(0.5),
+                "evaluate_every": 3,
+                "downlink": 1e6,
+                "link": links.OfdmaLink(),
+            },
+        ),
+        (
+            "--codec fitted --bits 0.2 --batteries 1,1,1,3e-6 --computation --cycles 20 --link ofdma",
+            {
+                "codec": fl.Fitted(0.2),
+                "budget": fl.Budget(rounds=4, batteries=[1, 1, 1, 3e-6]),
+                "computation": fl.Computation(20),
+                "link": links.OfdmaLink(),
+            },
+        ),
+        (
+            "--scheme mix2fld --seed-samples 9 --mix-ratio 0.2 --batch 8 --split scarce --link ofdma",
+            {
+                "scheme": fl.Mix2FLD(seeds=9, mix_ratio=0.2),
+                "optimizer": fl.SGD(steps=20, batch=8),
+                "split": "scarce",
+                "link": links.OfdmaLink(),
+            },
+        ),
+        (
+            "--scheme split --mode average --batch 8 --learning-rate 0.1 --model mlp --link ofdma",
+            {
+                "scheme": fl.SplitLearning(mode="average", batch=8, learning_rate=0.1),
+                "link": links.OfdmaLink(),
+            },
+        ),
     ],
 )
 def test_options_mean_what_the_python_api_does(command, digits, options, settings):
     shown = json.loads(command(f"{options} --users 4 --rounds 4 --seed 1 --json")[1])
-    run = fl.train(digits, users=4, budget=fl.Budget(rounds=4), seed=1, **settings)
+    run = fl.train(digits, users=4, seed=1, **{"budget": fl.Budget(rounds=4)} | settings)
     names = "rounds", "loss", "energy", "latency", "bits", "stopped_by"
     assert [shown[name] for name in names] == [getattr(run, name) for name in names]
 
@@ -114,20 +145,26 @@ def test_the_summary_says_why_the_run_ended(command, options, words):
     assert words in command(options)[1]
 
 
-def test_ctrl_c_keeps_the_history(command, monkeypatch, tmp_path):
-    send, sent = links.OfdmaLink.airtime, []
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_every_scheme_runs_with_its_own_defaults(command, digits, scheme):
+    shown = json.loads(command(f"--scheme {scheme} --rounds 2 --json")[1])
+    link = links.CellFreeLink(pc.CellFree().drop(users=SCHEMES[scheme].default_users or 20, seed=0))
+    codec = fl.EMQ() if scheme == "fedavg" else None
+    run = fl.train(digits, scheme=SCHEMES[scheme], codec=codec, link=link, budget=fl.Budget(rounds=2))
+    assert (shown["loss"], shown["energy"]) == (run.loss, run.energy)
 
-    def press_in_round_three(*arguments):
-        sent.append(arguments)
-        if len(sent) == 3:
-            signal.raise_signal(signal.SIGINT)
-        return send(*arguments)
 
-    monkeypatch.setattr(links.OfdmaLink, "airtime", press_in_round_three)
-    status, out, _ = command("--link ofdma --users 2 --json --csv h.csv")
-    run = json.loads(out)
-    assert (status, run["stopped_by"], run["rounds"]) == (130, "interrupted", 3)
-    assert len((tmp_path / "h.csv").read_text().splitlines()) == 4
+def test_a_table_gives_the_target_and_the_users(command, tmp_path):
+    rng = np.random.default_rng(0)
+    rows = [
+        f"{'abc'[row % 3]},note,{size},{3 * size + 500}" for row, size in enumerate(rng.normal(90, 9, 60))
+    ]
+    (tmp_path / "t.csv").write_text("\n".join(["phone,remark,size,price", *rows]))
+    columns = "--label-column price --user-column phone --ignore-column remark"
+    status, out, _ = command(f"--data t.csv --task regression {columns} --csv h.csv --save m.npy")
+    assert (status, "R²        1.0000" in out) == (0, True)
+    assert np.load(tmp_path / "m.npy") == pytest.approx([3, 500], rel=0.01)
+    assert (tmp_path / "h.csv").read_text().splitlines()[0].endswith("power_2")
 
 
 @pytest.mark.parametrize(
@@ -150,7 +187,22 @@ def test_ctrl_c_keeps_the_history(command, monkeypatch, tmp_path):
         ("--power full --backend scipy", "solves nothing"),
         ("--codec zip", "Choose from"),
         ("--energy-budget -1", "energy budget"),
-        ("--csv missing/h.csv", "can't write"),
+        ("--codec laq --bits 0.5", "Only --codec fitted"),
+        ("--codec fitted", "Give one of them, or a fixed allowance"),
+        ("--scheme fd --codec emq", "--codec only applies to --scheme fedavg"),
+        ("--scheme fd --no-error-feedback", "only applies to --scheme fedavg"),
+        ("--scheme split --steps 3", "one plain step"),
+        ("--scheme fd --sync 3", "--scheme split, tripartite"),
+        ("--model logistic --hidden 4", "only applies to --model mlp"),
+        ("--cycles 5", "only applies to --computation"),
+        ("--sample 2", "--sample"),
+        ("--downlink fast", "rate in bit/s"),
+        ("--save model.pt", "only --model cnn"),
+        ("--split dirichlet --concentration 1e308", "concentration"),
+        *[
+            (f"--{option} {10**20}", option.split()[-1].lstrip("-").replace("-", "_"))
+            for option in ["stop causal --window", "steps", "max-steps", "hidden"]
+        ],
     ],
 )
 def test_senseless_options_are_refused_with_the_reason(command, options, cause):

@@ -131,7 +131,8 @@ def _names(column: Column) -> Labels:
     known = np.isfinite(_numbers(distinct))
     # Longer numbers, such as a phone's, would be rounded into each other.
     if known.all() and np.abs(_numbers(distinct)).max() < 2**53:
-        return _numbers(column)
+        values = _numbers(column)
+        return values.astype(np.int64) if (values == np.rint(values)).all() else values
     if known.mean() >= 0.5 and not known.all():
         raise ValueError(
             f"{distinct[known.argmin()]!r} stands among numbers such as {distinct[known.argmax()]}"

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Exit, Option
 
 from powerctl.cli import train_output as output
-from powerctl.cli.options import Json, Network, compile_notice
+from powerctl.cli.options import Json, Network, compile_notice, value_files
 from powerctl.cli.outputs import check_outputs
 from powerctl.cli.train_links import Linking
 from powerctl.cli.train_options import Compression, Stopping
@@ -62,13 +62,15 @@ def train(
     from fl_core.tasks.data_files import data_paths
     from powerctl.tables import write_csv
 
-    scheme, common = exchange.build(), stopping.settings()
-    common |= compression.settings(scheme, common["budget"]) | samples.settings()
-    data, owners = common["data"], common.pop("users", None)
+    labels = network.open()[1].user_labels if network.gains and linking.link == "cell-free" else None
+    scheme, (common, names) = exchange.build(), samples.settings(labels)
+    common |= stopping.settings(names)
+    common |= compression.settings(scheme, common["budget"])
+    data, users = common["data"], len(names) if names else scheme.default_users
     files = {network.seed: keeping}
     if seeds:
         files = {seed: keeping.of_seed(seed) for seed in range(network.seed, network.seed + seeds)}
-    inputs = [network.gains, *data_paths(samples.data)]
+    inputs = [*network.inputs, *data_paths(samples.data), *value_files(stopping.batteries)]
     for kept in [keeping, *files.values()]:
         check_outputs({f"--{name}": path for name, path in vars(kept).items()}, inputs)
     if keeping.save and keeping.save.suffix.lower() in output.TORCH_FILES and learning.model != "cnn":
@@ -80,7 +82,9 @@ def train(
     for seed, kept in files.items():
         try:
             settings = common | learning.settings(scheme, data, seed)
-            settings |= linking.settings(replace(network, seed=seed), owners or scheme.default_users)
+            settings |= linking.settings(
+                network if seed == network.seed else replace(network, seed=seed), users
+            )
             settings |= {"evaluate_every": evaluate_every, "seed": seed}
             title = f"Seed {seed}, round" if seeds else "Round"
             progress = output.watching(common["budget"].limited(scheme.default_rounds), data, title)
@@ -92,6 +96,11 @@ def train(
             runs[seed], caught = interrupt.run, interrupt.signal
         except KeyboardInterrupt:
             caught = signal.SIGINT
+            break
+        except (ValueError, OSError) as error:
+            if not runs:
+                raise
+            failures.append(f"seed {seed}: {error}")
             break
         with _noting(failures):
             if kept.save:

@@ -75,10 +75,12 @@ class Linking:
                 network = replace(network, users=users)
             uplink, _ = network.load()
             link = links.CellFreeLink(uplink, self.power or "max-rounds", self.backend or "native")
-            return {"link": link, "users": uplink.users, "downlink": self._downlink_rate()}
+            broadcast = self.downlink == "broadcast"
+            downlink = links.Broadcast(network.load_downlink()) if broadcast else self._downlink_rate()
+            return {"link": link, "users": uplink.users, "downlink": downlink}
 
         unused = vars(Network(users=network.users, seed=network.seed))
-        for option in (option for option, value in vars(network).items() if value != unused[option]):
+        for option in (option for option, value in unused.items() if value != getattr(network, option)):
             shown = "a gain file" if option == "gains" else flag(option)
             raise ValueError(f"{shown} describes the cell-free network, but the link is {name}")
         kind, options = {

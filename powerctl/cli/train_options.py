@@ -3,7 +3,7 @@
 An option that only some choices use defaults to None, so that it can be refused when it would be ignored.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
@@ -142,7 +142,7 @@ class Stopping:
     energy_budget: Annotated[float | None, Option(help="Joules for the whole run, over all users.")] = None
     latency_budget: Annotated[float | None, Option(help="Seconds for the whole run.")] = None
     batteries: Annotated[
-        str | None, Option(metavar="JOULES", help="One value for each user, a list of them, or a file.")
+        str | None, Option(metavar="VALUES", help="Joules, per user. Whoever runs out leaves.")
     ] = None
     rounds: Annotated[
         int | None, Option(help="The most rounds to run.  [default: for fedavg, 50 without a budget]")
@@ -161,13 +161,14 @@ class Stopping:
         int | None, Option(help="Wait for a user left out of this many rounds in a row.  [default: 10]")
     ] = None
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self, names: Sequence[str] | None) -> dict[str, Any]:
+        """Keywords for `fl_core.train`. A file of batteries is put in the order of the users' `names`."""
         import fl_core as fl
 
         causal = self.stop is not None and one_of("stop", self.stop, ["causal"]) == "causal"
         rule = only_for("--stop causal", causal, self, "beta", "window", "cost")
         patience = only_for("--arrivals", self.arrivals is not None, self, "patience")
-        batteries = None if self.batteries is None else numbers("batteries", self.batteries)
+        batteries = None if self.batteries is None else numbers("batteries", self.batteries, names)
         return {
             "budget": fl.Budget(self.energy_budget, self.latency_budget, self.rounds, batteries),
             "selection": built("sample", fl.Sample, self.sample),

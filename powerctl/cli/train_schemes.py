@@ -1,14 +1,12 @@
 """The options of `powerctl train` that choose what users and server exchange."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
 from powerctl.cli.train_options import one_of, only_for
 
-if TYPE_CHECKING:
-    from fl_core import Scheme
 
 
 @dataclass(frozen=True)
@@ -40,10 +38,11 @@ class Exchange:
         int | None, Option(help="For xormix: its samples of a target label.  [default: 2]")
     ] = None
 
-    def build(self) -> "Scheme":
+    def build(self) -> Any:
+        """The scheme, a dataclass."""
         from fl_core.schemes.catalog import SCHEMES
 
-        scheme = SCHEMES[one_of("scheme", self.scheme, SCHEMES)]
+        scheme: Any = SCHEMES[one_of("scheme", self.scheme, SCHEMES)]
         for option in (option for option in vars(self) if option != "scheme"):
             # --seeds counts the runs.
             field = "seeds" if option == "seed_samples" else option

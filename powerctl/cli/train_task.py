@@ -1,8 +1,10 @@
 """The options of `powerctl train` that say what is learned, and by which steps."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated, Any
 
+import numpy as np
 from typer import Option
 
 from powerctl.cli.train_options import built, given, one_of, only_for
@@ -31,8 +33,8 @@ class Samples:
     ] = None
     concentration: Annotated[float | None, Option(help="Of the Dirichlet split.  [default: 0.5]")] = None
 
-    def settings(self) -> dict[str, Any]:
-        """Keywords for `fl_core.train`."""
+    def settings(self, labels: Sequence[str] | None) -> tuple[dict[str, Any], Sequence[str] | None]:
+        """Keywords for `fl_core.train`, and the users' names. `labels` are those of the gain file."""
         import fl_core as fl
 
         only_for("data without --user-column", self.user_column is None, self, "split")
@@ -49,9 +51,18 @@ class Samples:
             owner=self.user_column,
             ignore=self.ignore_column or (),
         )
-        if data.owners is not None:
-            return {"data": data, "split": data.owners, "users": len(set(data.owners))}
-        return {"data": data, "split": skewed if self.split == "dirichlet" else self.split}
+        if data.owners is None:
+            return {"data": data, "split": skewed if self.split == "dirichlet" else self.split}, labels
+        names = [str(owner) for owner in np.unique(data.owners)]
+        # A gain file that names the same users gives each their own channel.
+        if labels and set(labels) & set(names):
+            if strays := set(labels) ^ set(names):
+                raise ValueError(
+                    f"the user {min(strays)!r} is in only one of the gain file and the training rows"
+                )
+            names = list(labels)
+        owners = data.owners.astype(str)
+        return {"data": data, "split": [np.flatnonzero(owners == name) for name in names]}, names
 
 
 @dataclass(frozen=True)
@@ -84,7 +95,7 @@ class Learning:
     cycles: Annotated[float | None, Option(help="Processor cycles for a sample.  [default: 20000]")] = None
     capacitance: Annotated[float | None, Option(help="The processor's, in farads.  [default: 1e-28]")] = None
 
-    def settings(self, scheme: "Scheme", data: "Dataset", seed: int) -> dict[str, Any]:
+    def settings(self, scheme: Any, data: "Dataset", seed: int) -> dict[str, Any]:
         """Keywords for `fl_core.train`. What the user left out is None, so that the scheme decides."""
         import fl_core as fl
 

@@ -1,4 +1,4 @@
-"""Default settings on 5,000 MNIST images, where a codec's or an optimizer's default once cost many points."""
+"""Default settings on 5,000 MNIST images, whose updates have a few entries that dwarf the rest."""
 
 import numpy as np
 import pytest

@@ -138,6 +138,7 @@ def test_options_mean_what_the_python_api_does(command, digits, options, setting
     [
         ("--learning-rate 1e6", "diverged"),
         ("--link aloha --background-probability 0.5 --model-last --slot-limit 2000", "overloaded"),
+        (f"--stop causal --window {10**20} --rounds 2", "limit of 2 rounds"),
         ("--energy-budget 1e-12", "Round 1 needs"),
     ],
 )
@@ -152,6 +153,20 @@ def test_every_scheme_runs_with_its_own_defaults(command, digits, scheme):
     codec = fl.EMQ() if scheme == "fedavg" else None
     run = fl.train(digits, scheme=SCHEMES[scheme], codec=codec, link=link, budget=fl.Budget(rounds=2))
     assert (shown["loss"], shown["energy"]) == (run.loss, run.energy)
+
+
+def test_users_are_matched_by_name_across_the_table_the_gains_and_the_batteries(command, tmp_path):
+    (tmp_path / "t.csv").write_text("user,x,label\n" + "ann,5,a\n" * 20 + "bo,3,b\n" * 3)
+    (tmp_path / "g.csv").write_text("bo,ann\n-90,-100\n-105,-95\n")
+    (tmp_path / "b.csv").write_text("ann,2\nbo,1\n")
+    options = "g.csv --data t.csv --user-column user --batteries b.csv --computation --rounds 1"
+    options += " --power min-max-latency --json"
+    left = json.loads(command(options)[1])["batteries"]
+    assert left == pytest.approx([1, 2], abs=0.01)
+    # The larger shard takes more computation.
+    assert 2 - left[1] > 4 * (1 - left[0])
+    (tmp_path / "g.csv").write_text("bo,anne\n-90,-100\n-105,-95\n")
+    assert "'ann' is in only one" in command(options)[2]
 
 
 def test_a_table_gives_the_target_and_the_users(command, tmp_path):
@@ -201,7 +216,7 @@ def test_a_table_gives_the_target_and_the_users(command, tmp_path):
         ("--split dirichlet --concentration 1e308", "concentration"),
         *[
             (f"--{option} {10**20}", option.split()[-1].lstrip("-").replace("-", "_"))
-            for option in ["stop causal --window", "steps", "max-steps", "hidden"]
+            for option in ["steps", "max-steps", "hidden"]
         ],
     ],
 )

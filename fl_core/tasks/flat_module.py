@@ -181,7 +181,9 @@ class FlatModule:
             # No buffer may carry anything from one user to the next without being sent.
             for name, first in self._buffers.items():
                 self._module.get_buffer(name).copy_(first)
-            for tensor, part in zip(map(_real, tensors), torch.split(torch.as_tensor(weights), sizes), strict=True):
+            for tensor, part in zip(
+                map(_real, tensors), torch.split(torch.as_tensor(weights), sizes), strict=True
+            ):
                 tensor.copy_((part if tensor.is_floating_point() else part.round()).view(tensor.shape))
 
 

@@ -63,7 +63,9 @@ def _share_done(budget: "Budget", latest: "Round") -> float:
         (before.latency_left - latest.latency, budget.latency),
     ]
     if before.batteries is not None:
-        left.append((float(np.mean(before.batteries - latest.user_energy)), np.mean(np.asarray(budget.batteries))))
+        left.append(
+            (float(np.mean(before.batteries - latest.user_energy)), np.mean(np.asarray(budget.batteries)))
+        )
     return max(
         [latest.number / (budget.rounds or math.inf)] + [1 - rest / limit for rest, limit in left if limit]
     )

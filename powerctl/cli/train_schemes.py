@@ -8,7 +8,6 @@ from typer import Option
 from powerctl.cli.train_options import one_of, only_for
 
 
-
 @dataclass(frozen=True)
 class Exchange:
     scheme: Annotated[str, Option(help="fedavg, fd, fld, mixfld, mix2fld, xormix, split or tripartite.")] = (

@@ -61,7 +61,7 @@ class PilotChoice:
         )
 
 
-class _Search:
+class _Candidates:
     """Solves candidates, and remembers the best."""
 
     def __init__(
@@ -117,7 +117,7 @@ def best_pilot_power(
     """
     from scipy.optimize import minimize_scalar
 
-    search = _Search(radio, gains_db, problem, {**network, "pilot_index": pilot_index})
+    search = _Candidates(radio, gains_db, problem, {**network, "pilot_index": pilot_index})
     limit = float(np.min(radio.max_power))
 
     def cost(decades: float) -> float:
@@ -148,7 +148,7 @@ def better_pilot_assignment(
     ``problem(uplink)`` is solved for each candidate. Further keywords go to ``radio.uplink``.
     """
     stop = time.monotonic() + (math.inf if time_limit is None else number("time_limit", time_limit))
-    search = _Search(radio, gains_db, problem, {**network, "pilot_index": pilot_index})
+    search = _Candidates(radio, gains_db, problem, {**network, "pilot_index": pilot_index})
     search.attempt(radio, search.pilot_index)
     users = len(search.pilot_index)
     user = settled = 0

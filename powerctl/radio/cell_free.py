@@ -10,11 +10,11 @@ from numpy.typing import ArrayLike
 from powerctl.files.gain_files import GainTable, read_gains
 from powerctl.files.units import by_index, check_decibels, gain_matrix
 from powerctl.radio.arrays import Complexes, Floats, Indices, Mask
+from powerctl.radio.builder import NetworkBuilder
 from powerctl.radio.deployment import Area, Deployment, deploy, seed_sequence
 from powerctl.radio.limits import MAX_SPARSE_NODES, check_tables, dense_count, positive
 from powerctl.radio.propagation import URBAN, Propagation
 from powerctl.radio.scattering import local_scattering
-from powerctl.radio.scene import Scene
 from powerctl.radio.settings import RadioSettings
 from problems import Downlink, Uplink
 from problems.checks import whole_number
@@ -54,7 +54,7 @@ class CellFree(RadioSettings):
             size = dense_count("aps", aps), dense_count("users", users)
             self._check_size(size if count is None else (count, *size))
             drawn = deploy(users, aps, side, layout, seed, count=count, first=first, propagation=propagation)
-            return self._scene(drawn).uplink()
+            return self._builder(drawn).uplink()
         if count is not None or first:
             raise ValueError("sparse networks can't be stacked: with reach, draw each from a seed of its own")
         # Imported here so that a dense network needs neither SciPy nor Numba.
@@ -81,7 +81,7 @@ class CellFree(RadioSettings):
         ``correlation`` is AP × user × antenna × antenna, with diagonals of 1. With ``over_noise``, the
         values are gains divided by the noise power in mW, as in the textbook's ``gainOverNoisedB``.
         """
-        return self._scene(gains_db, pilot_index, serving, correlation, over_noise).uplink()
+        return self._builder(gains_db, pilot_index, serving, correlation, over_noise).uplink()
 
     def downlink(
         self,
@@ -99,8 +99,8 @@ class CellFree(RadioSettings):
         ``ap_power`` is each AP's limit in watts. For local precoders, ``ap_share`` may give each AP's
         share of each user's power, AP × user. The other arguments are those of :meth:`uplink`.
         """
-        scene = self._scene(gains_db, pilot_index, serving, correlation, over_noise)
-        return scene.downlink(ap_power, ap_share)
+        builder = self._builder(gains_db, pilot_index, serving, correlation, over_noise)
+        return builder.downlink(ap_power, ap_share)
 
     def fractional_powers(
         self,
@@ -118,7 +118,9 @@ class CellFree(RadioSettings):
         each AP splits its limit as the roots of its users' gains, whatever the exponent.
         """
         gains = self._checked(gains_db, over_noise)
-        return Scene(self, gains, pilot_index, serving, over_noise=over_noise).fractional(exponent, downlink)
+        return NetworkBuilder(self, gains, pilot_index, serving, over_noise=over_noise).fractional(
+            exponent, downlink
+        )
 
     def load(
         self,
@@ -152,7 +154,11 @@ class CellFree(RadioSettings):
 
     def assign_pilots(self, gains_db: ArrayLike | Deployment, *, over_noise: bool = False) -> Indices:
         """Give each user in turn the pilot that is quietest at its strongest AP (Algorithm 3.1)."""
-        return Scene(self, self._checked(gains_db, over_noise), over_noise=over_noise).resolve().pilot_index
+        return (
+            NetworkBuilder(self, self._checked(gains_db, over_noise), over_noise=over_noise)
+            .resolve()
+            .pilot_index
+        )
 
     def serving(
         self,
@@ -163,7 +169,7 @@ class CellFree(RadioSettings):
     ) -> Mask:
         """AP × user, and true where the AP serves the user: everywhere, unless the radio has ``clusters``."""
         gains = self._checked(gains_db, over_noise)
-        return Scene(self, gains, pilot_index, over_noise=over_noise).resolve().served.copy()
+        return NetworkBuilder(self, gains, pilot_index, over_noise=over_noise).resolve().served.copy()
 
     def correlation(self, deployment: Deployment) -> Complexes | None:
         """Each link's correlation matrix under the radio's local scattering, or None if it has none."""
@@ -191,14 +197,14 @@ class CellFree(RadioSettings):
             )
         check_tables(*shape)
 
-    def _scene(
+    def _builder(
         self,
         gains_db: ArrayLike | Deployment,
         pilot_index: ArrayLike | None = None,
         serving: ArrayLike | None = None,
         correlation: ArrayLike | None = None,
         over_noise: bool = False,
-    ) -> Scene:
+    ) -> NetworkBuilder:
         gains = self._checked(gains_db, over_noise)
         self._check_size(gains.shape, correlation is not None)
         if correlation is None and isinstance(gains_db, Deployment):
@@ -208,4 +214,4 @@ class CellFree(RadioSettings):
                 "angular_spread_deg needs the direction of each link, which gains don't hold: pass the "
                 "Deployment itself in place of its gains_db, or pass correlation=local_scattering(...)"
             )
-        return Scene(self, gains, pilot_index, serving, correlation, over_noise)
+        return NetworkBuilder(self, gains, pilot_index, serving, correlation, over_noise)

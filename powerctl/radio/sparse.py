@@ -14,10 +14,10 @@ from scipy.sparse import csr_array, hstack, vstack
 from scipy.spatial import KDTree
 
 from powerctl.radio.arrays import Indices, blocks
+from powerctl.radio.builder import net_of_pilots
 from powerctl.radio.deployment import Area
 from powerctl.radio.limits import MAX_SPARSE_LINKS
 from powerctl.radio.maximum_ratio import audible
-from powerctl.radio.scene import net_of_pilots
 from powerctl.radio.settings import RadioSettings
 from powerctl.radio.sparse_kernels import Rows, assign_pilots, combine, strongest_aps
 from problems import Factored, Uplink

@@ -42,7 +42,7 @@ class Links(NamedTuple):
         return np.ones(self.gains.shape, dtype=np.bool_) if self.serving is None else self.serving
 
 
-class Scene:
+class NetworkBuilder:
     def __init__(
         self,
         radio: RadioSettings,

@@ -115,4 +115,4 @@ def train_network(
             weights = step.server
             measures.append(task.measure(weights))
     losses, accuracies = np.array(measures).T
-    return NetworkTrace(task.exported(weights), losses, accuracies, uses * np.arange(1, iterations + 1))
+    return NetworkTrace(task.exported(weights), losses, accuracies, np.full(iterations, uses).cumsum())

@@ -53,6 +53,11 @@ class FD(Distillation):
     uniform_teacher: bool = False
     """A control that sends nothing: the teacher finds all labels equally likely."""
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.uniform_teacher and not self.teacher_weight:
+            raise ValueError("with teacher_weight=0 there is no teacher, so uniform_teacher would be ignored")
+
     def open(self, setting: Setting) -> Learner:
         return _Peers(self, setting)
 

@@ -124,7 +124,8 @@ class _View(NamedTuple):
 
 def _resampling(have: int, want: int) -> FloatArray:
     """Linear interpolation between two evenly spaced sequences with the same ends."""
-    return np.maximum(1 - np.abs(np.linspace(0, have - 1, want)[:, None] - np.arange(have)), 0)
+    gaps = np.abs(np.linspace(0, have - 1, want)[:, None] - np.arange(have))
+    return np.asarray(np.maximum(1 - gaps, 0))
 
 
 class Station(Learner):

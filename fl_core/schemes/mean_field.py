@@ -29,7 +29,9 @@ def value_weights(quadratic: FloatArray, linear: FloatArray, mean_cost: float) -
 
 
 # A slow policy that reaches the origin. From zero weights no UAV does.
-FIRST_VALUE = value_weights(np.kron([[0.006, 0.02], [0.02, 0.2]], np.eye(2)), np.zeros(4), 0.0)
+FIRST_VALUE = value_weights(
+    np.asarray(np.kron([[0.006, 0.02], [0.02, 0.2]], np.eye(2)), float), np.zeros(4), 0.0
+)
 
 
 def state_cost(states: FloatArray) -> FloatArray:

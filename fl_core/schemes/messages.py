@@ -53,4 +53,4 @@ def are_pixels(features: NDArray[Any]) -> bool:
 
 
 def to_pixels(features: NDArray[Any]) -> Pixels:
-    return np.rint(255.0 * features).astype(np.uint8)
+    return np.asarray(np.rint(255.0 * features), dtype=np.uint8)

@@ -174,7 +174,8 @@ class _Bipartite(Parts):
         if self.mode == "pairs":
             self.rng.shuffle(arrivals)
         size = {"average": len(self.users), "pairs": 2}.get(self.mode, 1)
-        inner, own, server = self.weights[0, self.at_server], {}, []
+        inner, server = self.weights[0, self.at_server], []
+        own: dict[int, FloatArray] = {}
         for group in (arrivals[start : start + size] for start in range(0, len(arrivals), size)):
             activations, labels = (
                 np.mean(part, axis=0) for part in zip(*map(self._read, group), strict=True)

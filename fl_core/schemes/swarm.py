@@ -163,7 +163,9 @@ class _Pilots(Learner):
         return Offer(bits, steps, down, broadcast=True, steps=steps)
 
     def apply(self, heard: BoolArray) -> None:
-        rows = np.array([Fields(self.messages[uav]).numbers(self.width) for uav in np.flatnonzero(heard)])
+        rows = np.array(
+            [Fields(self.messages[uav]).numbers(self.width) for uav in self.messages if heard[uav]]
+        )
         if len(rows):
             mean = np.tile(rows.mean(axis=0), (self.swarm.uavs, 1))
             if self.sent == "states":

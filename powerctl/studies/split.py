@@ -61,7 +61,7 @@ def run(out: Path, *, seed: int = 0, data: str = "digits", seeds: int = 3, round
         },
         "stack, 10 users, no sync": fit(rounds, 10, scheme=fl.SplitLearning(sync=rounds + 1)),
     }
-    deep = {
+    deep: dict[str, Callable[..., fl.Run]] = {
         "Tripartite": fit(4 * rounds, scheme=fl.Tripartite()),
         "Synchronous SGD": partial(synchronous_sgd, dataset, 2 * rounds, link=LINK),
         "FedAvg, 10 steps a round": partial(synchronous_sgd, dataset, 2 * rounds, 10, link=LINK),

@@ -134,6 +134,11 @@ def test_bad_settings_are_named(change):
         replace(fl.Mix2FLD(), **change)
 
 
+def test_a_teacher_of_no_weight_is_refused():
+    with pytest.raises(ValueError, match="uniform_teacher would be ignored"):
+        fl.FD(teacher_weight=0, uniform_teacher=True)
+
+
 def test_data_that_distillation_cannot_take_is_refused():
     ids, labels = np.arange(6000)[:, None], np.arange(6000) % 3000
     with pytest.raises(ValueError, match="3000 classes are too many"):

@@ -5,15 +5,17 @@ Numba builds a kernel's callees and constants into its machine code, but only wa
 
 import hashlib
 import inspect
+import secrets
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from numbers import Number
+from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
-from numba.core.caching import FunctionCache
+from numba.core.caching import FunctionCache, IndexDataCacheFile
 
 # Numba compiles its own versions of these, and drops its cache when it is upgraded.
 _LIBRARIES = {"numba", "llvmlite", "numpy", "scipy", *sys.stdlib_module_names}
@@ -32,6 +34,8 @@ class _Cache(FunctionCache):  # type: ignore[misc]
     def __init__(self, dispatcher: Any) -> None:
         super().__init__(dispatcher.py_func)
         self._dispatcher = dispatcher
+        stamp = self._cache_file._source_stamp
+        self._cache_file = _Files(self._cache_path, self._impl.filename_base, stamp)
 
     def _index_key(self, *arguments: Any) -> Any:
         ingredients = repr(list(_ingredients(self._dispatcher, (), set())))
@@ -40,6 +44,28 @@ class _Cache(FunctionCache):  # type: ignore[misc]
     def _guard_against_spurious_io_errors(self) -> suppress:
         # A full disk, or another user's files, should cost a compilation and not the run.
         return suppress(OSError)
+
+
+class _Files(IndexDataCacheFile):  # type: ignore[misc]
+    def _load_index(self) -> Any:
+        # An old index may name a class that has since moved, and unpickling can raise nearly anything.
+        with suppress(Exception):
+            return super()._load_index()
+        return {}
+
+    def load(self, key: Any) -> Any:
+        with suppress(Exception):
+            return super().load(key)
+
+    def save(self, key: Any, data: Any) -> None:
+        # Numba writes the index first and reuses file names, so a save cut short would point at old code.
+        name = self._data_name(secrets.randbits(48))
+        self._save_data(name, data)
+        index = self._load_index() | {key: name}
+        self._save_index(index)
+        for file in Path(self._cache_path).glob(self._index_name.removesuffix("nbi") + "*.nbc"):
+            if file.name not in index.values():
+                file.unlink(missing_ok=True)
 
 
 def _ingredients(value: Any, names: tuple[str, ...], seen: set[object]) -> Iterator[object]:

@@ -102,3 +102,27 @@ def test_kernels_run_uncached_where_the_disk_refuses(folder, monkeypatch, owner,
 
     monkeypatch.setattr(owner, method, refuse)
     assert [run(), run()] == [(20, False), (20, False)]
+
+
+def test_a_save_that_is_cut_short_leaves_no_old_code_behind(folder, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOSPC, "full")
+
+    run()
+    (folder / "outer.py").write_text(SOURCES["outer"].replace("twice()", "twice() + 1"))
+    with monkeypatch.context() as full:
+        full.setattr(caching.IndexDataCacheFile, "_save_data", refuse)
+        assert run() == (21, False)
+    assert [run(), run()] == [(21, False), (21, True)]
+
+
+def test_a_cache_that_names_a_lost_class_is_replaced(folder):
+    (folder / "inner.py").write_text(
+        SOURCES["inner"].replace("offset=0", "pair").replace("offset", "pair[0]")
+    )
+    for name in "Pair", "Couple":
+        (folder / "middle.py").write_text(
+            SOURCES["middle"].replace("start()", "start(Pair(1, 2))").replace("Pair", name)
+        )
+        (folder / "constants.py").write_text(SOURCES["constants"].replace("Pair", name))
+        assert [run(), run()] == [(22, False), (22, True)]

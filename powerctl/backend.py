@@ -3,13 +3,14 @@
 import importlib.util
 import math
 import shutil
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pkgutil import resolve_name
 from typing import Any, NamedTuple, TypeAlias
 
-from problems import Problem
+from problems import Certificate, Problem
 
 
 class Limits(NamedTuple):
@@ -18,19 +19,37 @@ class Limits(NamedTuple):
     tolerance: float = 1e-6
     seconds: float = math.inf
 
+    def stop(self) -> float:
+        """What `time.perf_counter` will read when the seconds, counted from now, are over."""
+        return time.perf_counter() + self.seconds
+
+    def until(self, stop: float) -> "Limits":
+        return Limits(self.tolerance, stop - time.perf_counter())
+
 
 class Candidate(NamedTuple):
-    """A native solver's answer: a point, and a proven bound on the optimum or None."""
+    """A backend's answer: a point, and a certificate from which the judge computes a bound.
+
+    For an infeasible problem the certificate shows that, and the point is None or a near miss.
+    """
 
     point: Any
-    bound: Any
+    certificate: Certificate | None = None
+    #: A bound that has no short witness. The judge takes it only from this package's own solvers.
+    bound: float | None = None
+    #: A slower way to another candidate, which is tried if this one isn't proven.
+    otherwise: "Callable[[], Candidate] | None" = None
+
+    @classmethod
+    def of(cls, answer: Any) -> "Candidate":
+        """From a Candidate, a pair of a point and a certificate, or a bare point."""
+        if isinstance(answer, Candidate):
+            return answer
+        paired = isinstance(answer, tuple) and len(answer) == 2 and isinstance(answer[1], Certificate | None)
+        return cls(*answer) if paired else cls(answer)
 
 
-class Infeasible(Exception):
-    """Raised by a native solver that has proved that no valid point exists, with the reason."""
-
-
-#: Returns a point that the problem can evaluate; a native method returns a Candidate.
+#: Returns a point that the problem can evaluate, or a Candidate.
 Method: TypeAlias = Callable[[Any, Limits], Any]
 
 
@@ -74,9 +93,10 @@ class Requirement:
 class Backend:
     """A way to solve some kinds of problem. Pass one to `solve` or `compare` in place of a name.
 
-    `methods` maps each problem class to a function ``(problem, limits) -> point``. Set `timed` if those
-    functions stop after ``limits.seconds``; otherwise a `time_limit` is refused. Power problems with more
-    than `max_users` active users are refused too.
+    `methods` maps each problem class, and so its subclasses, to a function ``(problem, limits)`` that returns
+    a point or a `Candidate`. Set `timed` if those functions stop after ``limits.seconds``; otherwise a
+    `time_limit` is refused. Power problems with more than `max_users` active users are refused too, and so
+    is any problem for which `objection` gives a reason.
     """
 
     name: str
@@ -84,9 +104,15 @@ class Backend:
     requires: tuple[Requirement, ...] = ()
     timed: bool = False
     max_users: int | None = None
+    objection: Callable[[Any], str | None] | None = None
+    #: Whether `compare` includes it unasked.
+    usual: bool = True
+
+    def supports(self, kind: type) -> bool:
+        return any(base in self.methods for base in kind.__mro__)
 
     def method(self, kind: type) -> Method:
-        method = self.methods[kind]
+        method = self.methods.get(kind) or next(filter(None, map(self.methods.get, kind.__mro__)))
         return method.method if isinstance(method, Route) else method
 
 

@@ -11,12 +11,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from powerctl.backend import Backend, BackendError, Limits
+from powerctl.backend import Backend, Limits
 from powerctl.catalog import ENTRIES, NATIVE, choose
 from powerctl.result import Result, Status
-from powerctl.solve import attempt, checked_limits, graded
-from problems import PowerProblem, Problem
-from problems.stacking import stack, unstack
+from powerctl.results import Batch, Results
+from powerctl.solve import attempt, checked_limits
+from powerctl.verdict import stacked_verdict
+from problems import PowerProblem, Problem, Uplink
+from problems.checks import read_only
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
@@ -24,31 +26,50 @@ Answer = TypeVar("Answer")
 _STACKING = {entry.kind for entry in ENTRIES if entry.stacks}
 # Past this many users, a problem's own work dwarfs what stacking saves.
 _MOST_STACKED_USERS = 100
-# Matrix entries in one stack: few enough to stay in cache, and to bound the memory.
-_STACK_ENTRIES = 200_000
+# Matrix entries in one batch: few enough to stay in cache, and to bound the memory.
+_BATCH_ENTRIES = 200_000
 
 
 def solve_many(
-    problems: Iterable[Problem[Any]],
+    problems: Problem[Any] | Iterable[Problem[Any]],
     backend: str | Backend = "native",
     executor: Executor | None = None,
     *,
     tolerance: float = 1e-6,
     time_limit: float | None = None,
-) -> list[Result]:
-    """One result per problem, in order. An infeasible or failed problem is a row, not an exception.
+) -> Results:
+    """One result per problem, or per network of a problem on a stack. A failure is a row, not an exception.
 
-    The native backend uses all cores, and stacks problems of one kind and size; their `seconds` is then the
-    stack's mean. An `executor` gets the problems in chunks. `time_limit` applies to each problem. A backend
+    The native backend uses all cores, and solves problems of one kind and size together; their `seconds` is
+    then the mean. An `executor` gets the problems in chunks. `time_limit` applies to each problem. A backend
     that doesn't fit one of the problems is refused before any is solved.
     """
-    problems, limits = list(problems), checked_limits(tolerance, time_limit)
-    for problem in problems:
-        choose(problem, backend, limits)
-    if executor is None:
-        return _solve_here(problems, backend, limits, os.cpu_count() or 1)
-    work = partial(_solve_here, backend=backend, limits=limits, threads=1)
-    return list(in_chunks(work, problems, executor))
+    limits = checked_limits(tolerance, time_limit)
+    if isinstance(problems, Problem) and problems.count:
+        whole: Any = problems
+        if backend != "native":
+            choose(whole, backend, limits)
+        size = _batch_size(whole, backend) or 1
+        order, groups = (
+            None,
+            [range(at, min(at + size, problems.count)) for at in range(0, problems.count, size)],
+        )
+    else:
+        whole = [problems] if isinstance(problems, Problem) else list(problems)
+        for problem in whole:
+            choose(problem, backend, limits)
+            if problem.count:
+                raise ValueError(
+                    "solve_many takes one problem on a stack, or a list of problems on single networks"
+                )
+        groups = list(_groups(whole, backend))
+        order = [index for group in groups for index in group]
+    if executor is not None:
+        jobs = [(_part(whole, group), group[0]) for group in groups]
+        batches = list(in_chunks(partial(_solve_all, backend, limits), jobs, executor))
+    else:
+        batches = _solve_here(whole, groups, backend, limits)
+    return Results(whole, batches, order, limits.tolerance)
 
 
 def in_chunks(
@@ -66,63 +87,97 @@ def in_chunks(
             future.cancel()
 
 
-def _solve_here(
-    problems: Sequence[Problem[Any]], backend: str | Backend, limits: Limits, threads: int
-) -> list[Result]:
-    if backend != "native":
-        return [_row(problem, choose(problem, backend, limits), limits) for problem in problems]
-
-    def run(indices: list[int]) -> list[Result]:
-        alike = [problems[index] for index in indices]
-        return (len(alike) > 1 and _stacked(alike, limits)) or [_row(one, NATIVE, limits) for one in alike]
-
-    batches = list(_batches(problems))
-    results: list[Any] = [None] * len(problems)
-    pool = ThreadPoolExecutor(threads)
-    try:
-        answers = pool.map(run, batches) if threads > 1 and len(batches) > 1 else map(run, batches)
-        for indices, answer in zip(batches, answers, strict=True):
-            for index, result in zip(indices, answer, strict=True):
-                results[index] = result
-    finally:
-        pool.shutdown(cancel_futures=True)
-    return results
+def _batch_size(problem: Any, backend: str | Backend) -> int:
+    """How many such problems are solved together, or 0 if they can't be."""
+    if backend != "native" or type(problem) not in _STACKING:
+        return 0
+    network = problem.uplink
+    if (
+        type(network) is not Uplink
+        or network.sparse
+        or network.charged
+        or network.users > _MOST_STACKED_USERS
+    ):
+        return 0
+    return min(_BATCH_ENTRIES // network.users**2, 1000)
 
 
-def _batches(problems: Sequence[Problem[Any]]) -> Iterator[list[int]]:
+def _groups(problems: list[Any], backend: str | Backend) -> Iterator[Any]:
     """Indices that are solved together."""
-    groups: dict[tuple[type, int, int], list[int]] = defaultdict(list)
+    alike: dict[tuple[Any, ...], list[int]] = defaultdict(list)
     for index, problem in enumerate(problems):
-        if type(problem) in _STACKING:
-            network = problem.normalized  # type: ignore[attr-defined]
-            groups[type(problem), len(network.active), len(network.noise)].append(index)
+        if size := _batch_size(problem, backend):
+            alike[size, type(problem), problem.uplink.users, problem.uplink.bandwidth].append(index)
         else:
             yield [index]
-    for (_, users, _), indices in groups.items():
-        size = 1 if users > _MOST_STACKED_USERS else min(_STACK_ENTRIES // users**2, 1000)
+    for (size, *_), indices in alike.items():
         yield from (indices[start : start + size] for start in range(0, len(indices), size))
 
 
-def _row(problem: Problem[Any], backend: Backend, limits: Limits) -> Result:
-    try:
-        return attempt(problem, backend, limits)
-    except BackendError as refusal:  # A size limit that only the method itself knows.
-        return Result(type(problem), backend.name, Status.FAILED, 0.0, message=str(refusal))
+def _part(whole: Any, group: Any) -> Any:
+    return (
+        whole[group.start : group.stop] if isinstance(whole, Problem) else [whole[index] for index in group]
+    )
 
 
-def _stacked(problems: Sequence[Any], limits: Limits) -> list[Result] | None:
-    """Solve and judge a stack in one pass each. None if an answer is not valid, and needs its message."""
-    kind = type(problems[0])
-    stacked: PowerProblem[Any] = stack(problems)
-    method, start = NATIVE.method(kind), perf_counter()
+def _solve_here(whole: Any, groups: list[Any], backend: str | Backend, limits: Limits) -> list[Batch]:
+    def work(group: Any) -> Batch:
+        return _solve(_part(whole, group), group[0], backend, limits)
+
+    # Only the main thread hears Ctrl-C, so what may take long stays on it.
+    pool = ThreadPoolExecutor(os.cpu_count())
     try:
-        points, bounds = method(stacked, limits)
-        seconds = (perf_counter() - start) / len(problems)
-        solution = stacked.evaluate(points)
-    except ValueError:
-        return None
-    objectives, scales = np.asarray(stacked.objective(solution)), stacked.gap_scale(solution)
-    if stacked.violation(solution) or not np.isfinite(objectives).all():
-        return None
-    columns = objectives.tolist(), bounds.tolist(), np.broadcast_to(np.array(scales), len(problems)).tolist()
-    return list(map(partial(graded, kind, NATIVE.name, limits, seconds), unstack(solution), *columns))
+        started = [
+            pool.submit(work, group) if len(group) > 1 and len(groups) > 1 else None for group in groups
+        ]
+        return [
+            future.result() if future else work(group) for future, group in zip(started, groups, strict=True)
+        ]
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _solve_all(backend: str | Backend, limits: Limits, jobs: Sequence[tuple[Any, int]]) -> list[Batch]:
+    return [_solve(part, first, backend, limits) for part, first in jobs]
+
+
+def _solve(part: Any, first: int, backend: str | Backend, limits: Limits) -> Batch:
+    """A stack whose first member has the index `first`, or a list. What isn't proven together is solved alone."""
+    stacked = isinstance(part, Problem)
+    batch = Batch(part.count if stacked else len(part))
+    pending: Iterable[int] = range(batch.size)
+    if batch.size > 1:
+        problem, start = part if stacked else _stack(part), perf_counter()
+        with np.errstate(all="ignore"):
+            answer = NATIVE.method(type(problem))(problem, limits)
+            batch.seconds, batch.certificate = (perf_counter() - start) / batch.size, answer.certificate
+            batch.powers, batch.scores, proven = stacked_verdict(problem, answer, limits.tolerance)
+        pending = np.flatnonzero(~proven).tolist()
+    for row in pending:
+        result = batch.alone[row] = _alone(part, row, backend, limits)
+        if stacked and result.solution is None:
+            result.message = f"network {first + row}: {result.message}"
+    return batch
+
+
+def _alone(part: Any, row: int, backend: str | Backend, limits: Limits) -> Result[Any]:
+    problem = None
+    try:
+        problem = part[row]
+        return attempt(problem, choose(problem, backend, limits), limits)
+    except ValueError as refusal:  # A bad member of a stack, or a size limit that only the method knows.
+        name = backend.name if isinstance(backend, Backend) else backend
+        return Result(problem or part[row : row + 1], name, Status.FAILED, 0.0, None, message=str(refusal))
+
+
+def _stack(problems: Sequence[PowerProblem[Any]]) -> PowerProblem[Any]:
+    """Problems of one kind, size and bandwidth, as one on a stack."""
+
+    def rows(owners: Sequence[Any], name: str) -> Any:
+        return read_only(np.array([getattr(owner, name) for owner in owners]))
+
+    networks = [problem.uplink for problem in problems]
+    channel = [rows(networks, name) for name in ("signal", "interference", "noise")]
+    uplink = Uplink(channel[0], channel[1], channel[2], networks[0].bandwidth, rows(networks, "max_power"))
+    data = {name: rows(problems, name) for name in problems[0].arguments() if name != "uplink"}
+    return type(problems[0])(uplink=uplink, **data)  # type: ignore[call-arg]

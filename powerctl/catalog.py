@@ -16,6 +16,7 @@ from powerctl.backend import (
     UnsupportedProblem,
 )
 from problems import PowerProblem, Problem
+from problems.subclasses import stated
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class Entry:
 
 
 ENTRIES = (
+    Entry(problems.Program, native="programs:general"),
     Entry(
         problems.WeightedEnergyLatency,
         native="methods:weighted_energy_latency",
@@ -57,7 +59,7 @@ ENTRIES = (
     ),
     Entry(
         problems.RoundGap,
-        native="methods:round_gap",
+        native="round_gap:round_gap",
         reference="smoothed_sqp:round_gap",
         smooth="smooth:round_gap",
         conic="conic:round_gap",
@@ -98,7 +100,7 @@ ENTRIES = (
     ),
     Entry(
         problems.MaxMinEfficiency,
-        native="methods:max_min_efficiency",
+        native="efficiency:max_min_efficiency",
         reference="dinkelbach:max_min_efficiency",
         smooth="smooth:max_min_efficiency",
         conic="conic:max_min_efficiency",
@@ -109,7 +111,7 @@ ENTRIES = (
         reference="wmmse:max_sum_rate",
         smooth="smooth:max_sum_rate",
     ),
-    Entry(problems.MinPower, native="methods:min_power", linear="linear:min_power", continuous=True),
+    Entry(problems.MinPower, native="min_power:min_power", linear="linear:min_power", continuous=True),
     Entry(
         problems.BitSchedule,
         native="bit_schedule:bit_schedule",
@@ -154,6 +156,14 @@ def _library(name: str, forms: tuple[str, ...], max_users: int, *requires: Requi
     return Backend(name, methods, requires, timed=solver != "ecos", max_users=max_users)
 
 
+def _beyond_the_papers(problem: Problem[Any]) -> str | None:
+    if isinstance(problem, PowerProblem) and (
+        problem.uplink.charged or problem.uplink.shared_limits is not None
+    ):
+        return "knows neither charged pilots nor a downlink"
+    return "needs a dense network" if isinstance(problem, PowerProblem) and problem.uplink.sparse else None
+
+
 _ECOS = Requirement("ecos", 'pip install "fl-powerctl[ecos]"')
 _POUNCE = Requirement("pyomo_pounce", 'pip install "fl-powerctl[nlp]"')
 _IPOPT = Requirement("ipopt", "conda install -c conda-forge ipopt", program=True)
@@ -161,7 +171,7 @@ _IPOPT = Requirement("ipopt", "conda install -c conda-forge ipopt", program=True
 NATIVE = Backend("native", _own("native"), timed=True)
 CATALOG = (
     NATIVE,
-    Backend("reference", _own("reference"), timed=True, max_users=5000),
+    Backend("reference", _own("reference"), timed=True, max_users=5000, objection=_beyond_the_papers),
     _library("scipy", ("smooth", "linear"), 1000),
     _library("cvxpy:clarabel", ("conic", "continuous"), 500),
     _library("cvxpy:ecos", ("conic", "continuous"), 500, _ECOS),
@@ -175,8 +185,26 @@ CATALOG = (
 
 def backends(problem: Problem[Any] | type[Problem[Any]]) -> list[str]:
     """The names of the installed backends that support a problem, or a problem class."""
-    kind = problem if isinstance(problem, type) else type(problem)
-    return [backend.name for backend in CATALOG if kind in backend.methods and not _missing(backend)]
+    return [backend.name for backend in supporting(problem) if not _missing(backend)]
+
+
+def supporting(problem: Problem[Any] | type[Problem[Any]]) -> list[Backend]:
+    """The backends, installed or not, that take a problem or a problem class."""
+    if isinstance(problem, type):
+        return [backend for backend in CATALOG if backend.supports(problem)]
+    return [backend for backend in CATALOG if not _refusal(backend, problem)]
+
+
+def subject(problem: Problem[Any], backend: Backend) -> Problem[Any]:
+    """What the backend is given. For ours, a subclass with a program of its own is that program."""
+    return stated(problem) if backend in CATALOG else problem
+
+
+def _refusal(backend: Backend, problem: Problem[Any]) -> str | None:
+    given = subject(problem, backend)
+    if not backend.supports(type(given)):
+        return f"does not support {type(problem).__name__}"
+    return backend.objection(given) if backend.objection else None
 
 
 def named(backend: str | Backend) -> list[Backend]:
@@ -193,29 +221,37 @@ def named(backend: str | Backend) -> list[Backend]:
 
 def choose(problem: Problem[Any], backend: str | Backend, limits: Limits) -> Backend:
     """The backend that will solve `problem`, or the BackendError that says why it can't."""
-    kind = type(problem)
-    if backend == "native" and kind in NATIVE.methods:
+    if backend == "native" and type(problem) in NATIVE.methods:
         return NATIVE
     if not isinstance(problem, Problem):
-        raise TypeError(f"expected a problem, such as MaxRounds(uplink, ...), and got a {kind.__name__}")
+        raise TypeError(
+            f"expected a problem, such as MaxRounds(uplink, ...), and got a {type(problem).__name__}"
+        )
     options = named(backend)
-    fitting = [option for option in options if kind in option.methods]
+    fitting = [option for option in options if not _refusal(option, problem)]
     if not fitting:
         name = options[0].name if isinstance(backend, Backend) else backend
         cure = ", ".join(backends(problem)) or "a Backend of your own"
-        raise UnsupportedProblem(f"{name} does not support {kind.__name__}. Use one of: {cure}")
+        raise UnsupportedProblem(f"{name} {_refusal(options[0], problem)}. Use one of: {cure}")
     chosen = next((option for option in fitting if not _missing(option)), fitting[0])
     if missing := _missing(chosen):
         raise BackendNotInstalled(f"{chosen.name} is not installed. Install it with: {missing.install}")
     if limits.seconds < math.inf and not chosen.timed:
         raise UnsupportedProblem(f"{chosen.name} can't honour a time_limit. Drop it, or use another backend")
-    if chosen.max_users and isinstance(problem, PowerProblem) and problem.normalized.users > chosen.max_users:
+    if chosen.max_users and (users := _users(problem)) > chosen.max_users:
         raise UnsupportedProblem(
-            f"{chosen.name} takes up to {chosen.max_users:,} users, not {problem.normalized.users:,}. "
-            "Use native"
+            f"{chosen.name} takes up to {chosen.max_users:,} users, not {users:,}. Use native"
         )
     return chosen
 
 
 def _missing(backend: Backend) -> Requirement | None:
     return next((requirement for requirement in backend.requires if not requirement.met()), None)
+
+
+def _users(problem: Problem[Any]) -> int:
+    if problem.count:
+        return problem.uplink.users  # type: ignore[attr-defined,no-any-return]
+    if isinstance(problem, problems.Program):
+        return problem.form.users
+    return problem.normalized.users if isinstance(problem, PowerProblem) else 0

@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, Any
 
 from powerctl.backend import Backend, BackendError, Limits
 from powerctl.batch import in_chunks
-from powerctl.catalog import CATALOG, choose, named
+from powerctl.catalog import choose, named, supporting
 from powerctl.result import Status
-from powerctl.solve import attempt, checked_limits
+from powerctl.solve import attempt, checked_limits, run
 from problems import Problem
 
 if TYPE_CHECKING:
@@ -140,8 +140,10 @@ def compare(
         named(backend)
     tasks: list[_Task] = []
     for label, problem in _labelled(problems):
-        supporting = [backend.name for backend in CATALOG if type(problem) in backend.methods]
-        tasks += [(label, problem, backend) for backend in (supporting if wanted is None else wanted)]
+        chosen = (
+            [backend.name for backend in supporting(problem) if backend.usual] if wanted is None else wanted
+        )
+        tasks += [(label, problem, backend) for backend in chosen]
     rows = _rows(tasks, limits) if executor is None else in_chunks(partial(_listed, limits), tasks, executor)
     return Comparison(list(track(rows, "Comparing", len(tasks))))
 
@@ -154,6 +156,8 @@ def _labelled(problems: Any) -> list[tuple[str, Problem[Any]]]:
         repeated = len({type(problem) for problem in listed}) < len(listed)
         pairs = [(type(one).__name__ + (f" {at}" if repeated else ""), one) for at, one in enumerate(listed)]
     for _, problem in pairs:
+        if getattr(problem, "count", None) and isinstance(problem, Problem):
+            raise ValueError("compare takes single problems. For a stack, pass [problem[0], problem[1], ...]")
         if not isinstance(problem, Problem):
             raise TypeError(f"compare takes problems, and got a {type(problem).__name__}")
     return pairs
@@ -178,9 +182,9 @@ def _rows(tasks: Sequence[_Task], limits: Limits) -> Iterator[Row]:
         times = [result.seconds] if (kind, backend) in warm else []
         warm.add((kind, backend))
         while result.solution is not None and len(times) < _MOST_REPEATS and sum(times) < _TIMING_SECONDS:
-            method, start = backend.method(kind), perf_counter()
+            start = perf_counter()
             with suppress(Exception):  # The judged run stands, even if a time limit cuts a repeat short.
-                method(problem, limits)
+                run(problem, backend, limits)
             times.append(perf_counter() - start)
         scores = result.objective, result.bound, result.gap, statistics.median(times or [result.seconds])
         yield Row(label, kind.__name__, backend.name, result.status, *scores, result.message)

@@ -23,11 +23,16 @@ def vector_kernel(function: Function) -> Function:
     return cast(Function, cached(numba.njit(function, **options)))
 
 
+def _read_clock() -> float:
+    # Entering a Python function lets the interpreter raise a pending Ctrl-C.
+    return time.perf_counter()
+
+
 @cached
 @numba.njit  # type: ignore[untyped-decorator]
 def _now() -> float:
     with numba.objmode(now="float64"):
-        now = time.perf_counter()
+        now = _read_clock()
     return now  # noqa: RET504  (Numba allows no return inside the block)
 
 

@@ -1,12 +1,25 @@
 """What `solve` returns or raises."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from enum import StrEnum
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from problems import BudgetAllocation, Problem, Reception
+from powerctl.prices import Prices, prices
+from problems import (
+    Assignment,
+    BudgetAllocation,
+    Certificate,
+    Problem,
+    ProgramSolution,
+    Reception,
+    Schedule,
+    Selection,
+)
+from problems.language.printing import brief
+
+Solution = TypeVar("Solution", covariant=True)
 
 
 class Status(StrEnum):
@@ -16,51 +29,89 @@ class Status(StrEnum):
     OPTIMAL = "optimal"
     #: The point is valid. It is short of the bound by the gap, or no bound is known.
     FEASIBLE = "feasible"
-    #: The problem is proven to have no solution.
+    #: A certificate proves that no point is valid.
     INFEASIBLE = "infeasible"
     #: The backend gave no valid point.
     FAILED = "failed"
 
 
 @dataclass(slots=True, eq=False, repr=False)
-class Result:
+class Result(Generic[Solution]):
     """A judged answer.
 
-    `objective` is recomputed from `solution`, and no valid point is better than `bound`. `gap` is their
-    relative distance, and `seconds` is the backend's own time. Without a valid point, `solution` and
-    `objective` are None and `message` says why.
+    `objective` is recomputed from `solution`, and `bound` from `certificate`: no point is better than it.
+    `gap` is their relative distance, and `seconds` is the backend's own time. Without a valid point,
+    `solution` and `objective` are None. `message` says why an answer isn't proven optimal.
     """
 
-    kind: type[Problem[Any]]
+    problem: Problem[Any]
     backend: str
     status: Status
     seconds: float
-    solution: Any = None
+    solution: Solution
     objective: float | None = None
     bound: float | None = None
     gap: float | None = None
+    certificate: Certificate | None = None
     message: str = ""
+    #: The gap up to which the status is `optimal`.
+    tolerance: float = 1e-6
+    _prices: Prices | None = field(default=None, init=False)
+
+    @property
+    def kind(self) -> type[Problem[Any]]:
+        return type(self.problem)
+
+    @property
+    def prices(self) -> Prices:
+        """For each constraint, the percent by which the objective improves per percent that it is loosened."""
+        if self._prices is None:
+            self._prices = prices(
+                self.problem, self.solution, self.certificate if self.status == Status.OPTIMAL else None
+            )
+        return self._prices
+
+    def rows(self) -> list[dict[str, Any]]:
+        """The solution as a table that ``pandas.DataFrame`` takes: a row per user, or a schedule's per round."""
+        solution: Any = self.solution
+        if solution is None:
+            raise ValueError(f"the result is {self.status}, so it has no rows: {self.message}")
+        if isinstance(solution, Schedule):
+            return [{"round": at, "bits": width} for at, width in enumerate(solution.bits.tolist(), 1)]
+        if isinstance(solution, Selection):
+            weights = self.problem.weights  # type: ignore[attr-defined]
+            columns = {"weight": weights, "chosen": np.isin(np.arange(len(weights)), solution.chosen)}
+        elif isinstance(solution, Assignment):
+            columns = {"block": solution.blocks, "value": solution.values}
+        else:
+            named = {part.name: getattr(solution, part.name) for part in fields(solution)}
+            named = getattr(solution, "variables", {}) | named
+            order = dict.fromkeys([*(part.name for part in fields(solution)), *named])
+            columns = {name: named[name] for name in order if np.shape(named[name]) == solution.powers.shape}
+        listed = zip(*(column.tolist() for column in columns.values()), strict=True)
+        return [{"user": user, **dict(zip(columns, row, strict=True))} for user, row in enumerate(listed)]
 
     def __repr__(self) -> str:
         took = f"{self.seconds * 1e3:.3g} ms" if self.seconds < 0.9 else f"{self.seconds:.1f} s"
-        head = f"{self.kind.__name__}: {self.status} ({self.backend}, {took})"
-        if self.solution is None:
-            return f"{head}\n  {self.message}"
-        unit = f" {self.kind.unit}".rstrip()
-        bound = "none known" if self.bound is None else f"{self.bound:.8g}{unit}, gap {self.gap:.1e}"
-        lines = [head, f"objective  {self.objective:.8g}{unit}", f"bound      {bound}"]
-        if isinstance(self.solution, BudgetAllocation):
-            lines.append(f"rounds     {self.solution.rounds}")
-        if isinstance(self.solution, Reception):
-            powers = self.solution.powers
+        lines = [f"{self.kind.__name__}: {self.status} ({self.backend}, {took})"]
+        solution: Any = self.solution
+        if solution is not None:
+            unit = f" {self.problem.unit}".rstrip()
+            bound = "none known" if self.bound is None else f"{self.bound:.8g}{unit}, gap {self.gap:.1e}"
+            lines += [f"objective  {self.objective:.8g}{unit}", f"bound      {bound}"]
+        if isinstance(solution, BudgetAllocation):
+            lines.append(f"rounds     {solution.rounds}")
+        if isinstance(solution, Reception) and (powers := solution.powers).size:
             lines.append(f"powers     {np.min(powers):.3g} to {np.max(powers):.3g} W, {len(powers)} users")
-        return "\n  ".join(lines)
+        if isinstance(solution, ProgramSolution):
+            lines += [f"{name:10} {brief(np.asarray(value))}" for name, value in solution.variables.items()]
+        return "\n  ".join([*lines, self.message] if self.message else lines)
 
 
 class SolveError(RuntimeError):
     """`solve` has no valid point to return. `result` says whether none exists or the backend failed."""
 
-    def __init__(self, result: Result) -> None:
+    def __init__(self, result: Result[Any]) -> None:
         super().__init__(result)
         self.result = result
 

@@ -1,27 +1,32 @@
-"""Run a backend, and judge its point with the problem's own mathematics."""
+"""Run a backend, and hand its answer to the judge."""
 
 import math
+from functools import partial
 from time import perf_counter
-from typing import Any
+from typing import Any, TypeVar
 
-from powerctl.backend import Backend, BackendError, Infeasible, Limits
-from powerctl.catalog import NATIVE, choose
+from powerctl.backend import Backend, BackendError, Candidate, Limits
+from powerctl.catalog import CATALOG, NATIVE, choose, subject
 from powerctl.result import Result, SolveError, Status
-from problems import Problem
-from problems.base import VALIDITY
+from powerctl.searches.alternation import alternate, has_joint_proof
+from powerctl.verdict import verdict
+from problems import Certificate, Problem
 from problems.checks import number
+from problems.subclasses import stated
+
+Solution = TypeVar("Solution")
 
 _DEFAULT_LIMITS = Limits()
 _GRADING_SECONDS = 1.0
 
 
 def solve(
-    problem: Problem[Any],
+    problem: Problem[Solution],
     backend: str | Backend = "native",
     *,
     tolerance: float = 1e-6,
     time_limit: float | None = None,
-) -> Result:
+) -> Result[Solution]:
     """Solve `problem`, and say how good the answer provably is.
 
     The result is `optimal` if its relative gap to a proven bound is within `tolerance`, and `feasible`
@@ -29,10 +34,37 @@ def solve(
     doesn't support the problem or isn't installed. `time_limit` is in seconds.
     """
     limits = checked_limits(tolerance, time_limit)
+    _check_single(problem)
     result = attempt(problem, choose(problem, backend, limits), limits)
     if result.solution is None:
         raise SolveError(result)
     return result
+
+
+def judge(
+    problem: Problem[Solution], point: Any, certificate: Certificate | None = None, *, tolerance: float = 1e-6
+) -> Result[Solution | None]:
+    """Grade a point of your own. An invalid one gives a `failed` result, whose message names the reason.
+
+    A point is each user's watts or, with further variables, a mapping that adds theirs. The bound comes from
+    `certificate`, and without one from the native solver's. To prove a problem infeasible, pass None and
+    the certificate.
+    """
+    if not isinstance(problem, Problem):
+        raise TypeError(
+            f"expected a problem, such as MaxRounds(uplink, ...), and got a {type(problem).__name__}"
+        )
+    limits = checked_limits(tolerance, None)
+    _check_single(problem)
+    blank = Result(problem, "given", Status.FAILED, 0.0, None, tolerance=limits.tolerance)
+    return verdict(blank, Candidate(point, certificate), partial(native_result, limits))
+
+
+def _check_single(problem: Problem[Any]) -> None:
+    if isinstance(problem, Problem) and problem.count:
+        raise ValueError(
+            f"this problem is on a stack of {problem.count:,} networks. Use solve_many, or problem[index]"
+        )
 
 
 def checked_limits(tolerance: float, time_limit: float | None) -> Limits:
@@ -42,88 +74,63 @@ def checked_limits(tolerance: float, time_limit: float | None) -> Limits:
     return Limits(number("tolerance", tolerance, positive=True), seconds)
 
 
-def attempt(problem: Problem[Any], backend: Backend, limits: Limits) -> Result:
+def run(problem: Problem[Any], backend: Backend, limits: Limits) -> Candidate:
+    """The backend's answer, not yet judged."""
+    given = subject(problem, backend)
+    method = backend.method(type(given))
+    if backend not in CATALOG:
+        return Candidate(*Candidate.of(method(given, limits))[:2])
+    network = getattr(given, "uplink", None)
+    if network is not None and network.adaptive:
+        return alternate(given, method, limits, certify=backend is NATIVE)
+    return Candidate.of(method(given, limits))
+
+
+def attempt(problem: Problem[Any], backend: Backend, limits: Limits) -> Result[Any]:
     """`solve` on a backend that is known to fit, with a failure as a result and not an exception."""
-    kind = type(problem)
-    method = backend.method(kind)
-    start = perf_counter()
-    try:
+    grader = partial(native_result, limits, graded=problem if backend is NATIVE else None)
+    ask: Any = partial(run, problem, backend, limits)
+    best, seconds = None, 0.0
+    while True:
+        result = Result(problem, backend.name, Status.FAILED, 0.0, None, tolerance=limits.tolerance)
+        start = perf_counter()
         try:
-            point = method(problem, limits)
-        finally:
-            seconds = perf_counter() - start
-        if backend is NATIVE:
-            point, bound = point
-        solution, objective = _score(problem, point)
-    except BackendError:
-        raise
-    except Exception as error:  # Each library has exceptions of its own, and a user's backend may raise any.
-        proof = error if backend is NATIVE else _native_verdict(problem, limits)
-        if isinstance(proof, Infeasible):
-            return Result(kind, backend.name, Status.INFEASIBLE, seconds, message=str(proof))
-        return Result(kind, backend.name, Status.FAILED, seconds, message=str(error) or repr(error))
-    if backend is not NATIVE:
-        bound = _native_verdict(problem, limits)
-    if bound is None or isinstance(bound, Infeasible):
-        return Result(kind, backend.name, Status.FEASIBLE, seconds, solution, objective)
-    return graded(
-        kind, backend.name, limits, seconds, solution, objective, bound, problem.gap_scale(solution)
-    )
+            answer = ask()
+        except BackendError:
+            raise
+        except (
+            Exception
+        ) as error:  # Each library has exceptions of its own, and a user's backend may raise any.
+            answer, result.message = Candidate(None), str(error) or repr(error)
+        seconds += perf_counter() - start
+        result = verdict(result, answer, grader)
+        best = result if best is None or _distance(result) < _distance(best) else best
+        best.seconds, ask = seconds, answer.otherwise
+        if ask is None or best.status in (Status.OPTIMAL, Status.INFEASIBLE) or seconds > limits.seconds:
+            return best
 
 
-def graded(
-    kind: type,
-    backend: str,
-    limits: Limits,
-    seconds: float,
-    solution: Any,
-    objective: float,
-    bound: float,
-    scale: float | None,
-) -> Result:
-    """The result for a valid point and a proven bound."""
-    bound = float(bound)
-    gap = _gap(objective, bound, scale)
-    status = Status.OPTIMAL if gap <= limits.tolerance else Status.FEASIBLE
-    return Result(kind, backend, status, seconds, solution, objective, bound, gap)
+def _distance(result: Result[Any]) -> tuple[bool, float]:
+    """Orders results from the best answered to the worst."""
+    if result.status == Status.INFEASIBLE:
+        return False, 0.0
+    return result.solution is None, math.inf if result.gap is None else result.gap
 
 
-def _gap(objective: float, bound: float, scale: float | None = None) -> float:
-    # Unsigned: a point that beats the bound leans on the constraints' tolerance, and is no optimum either.
-    distance = abs(objective - bound)
-    if scale is None:
-        scale = max(abs(objective), abs(bound))
-    return float(distance / scale) if scale else (math.inf if distance else 0.0)
+def native_result(
+    limits: Limits, problem: Problem[Any], graded: Problem[Any] | None = None
+) -> Result[Any] | None:
+    """The native solver's result, whose certificate grades other answers. None if it can prove nothing.
 
-
-def _score(problem: Problem[Any], point: Any) -> tuple[Any, float]:
-    """The solution and objective of a valid point. Raises ValueError for any other."""
-    solution = problem.evaluate(point)
-    objective = float(problem.objective(solution))
-    if not math.isfinite(objective):
-        raise ValueError(f"the point's objective is {objective}")
-    if violation := problem.violation(solution):
-        raise ValueError(f"the point is not valid: {violation}")
-    if nested := problem.nested(solution):
-        inner, inner_point = nested
-        gap = _gap(_score(inner, inner_point)[1], NATIVE.method(type(inner))(inner, _DEFAULT_LIMITS).bound)
-        if not gap <= VALIDITY:
-            raise ValueError(
-                f"the point is not valid: it is {gap:.1e} short of solving {type(inner).__name__}"
-            )
-    return solution, objective
-
-
-def _native_verdict(problem: Problem[Any], limits: Limits) -> float | Infeasible | None:
-    """The native solver's bound or its proof of infeasibility, by which other backends are graded."""
-    if type(problem) not in NATIVE.methods:
+    `graded` is a problem that the native solver has just answered itself.
+    """
+    if graded is not None and stated(graded) is problem:
+        return None
+    network = getattr(problem, "uplink", None)
+    if not NATIVE.supports(type(problem)) or (network and network.adaptive and not has_joint_proof(problem)):
         return None
     # A short limit is meant for the backend, and shouldn't loosen the bound that grades it.
-    limits = limits._replace(seconds=max(limits.seconds, _GRADING_SECONDS))
     try:
-        bound: float | None = NATIVE.method(type(problem))(problem, limits).bound
-    except Infeasible as proof:
-        return proof
-    except (BackendError, TimeoutError):  # Past the native solver's size limit, or out of time.
+        return attempt(problem, NATIVE, limits._replace(seconds=max(limits.seconds, _GRADING_SECONDS)))
+    except BackendError:  # Past the native solver's size limit.
         return None
-    return bound

@@ -1,10 +1,14 @@
 """What is optimized: data and mathematics, one problem a file."""
 
 from problems.base import Problem
+from problems.certificates import Certificate
 from problems.discrete.alaq import ALAQ
 from problems.discrete.bit_schedule import BitSchedule, Schedule
 from problems.discrete.block_assignment import Assignment, BlockAssignment
 from problems.discrete.independent_set_schedule import IndependentSetSchedule, Selection
+from problems.language.expressions import Constraint, Expression, Powers, Variable
+from problems.language.program import Program, maximize, minimize
+from problems.language.values import ProgramSolution
 from problems.networks.adaptive import AdaptiveUplink, Receiver
 from problems.networks.base import Network, Pilots
 from problems.networks.downlink import Downlink
@@ -33,7 +37,10 @@ __all__ = [
     "BitSchedule",
     "BlockAssignment",
     "BudgetAllocation",
+    "Certificate",
+    "Constraint",
     "Downlink",
+    "Expression",
     "Factored",
     "IndependentSetSchedule",
     "MaxMinEfficiency",
@@ -45,13 +52,19 @@ __all__ = [
     "Network",
     "Pilots",
     "PowerProblem",
+    "Powers",
     "Problem",
+    "Program",
+    "ProgramSolution",
     "Receiver",
     "Reception",
     "RoundGap",
     "Schedule",
     "Selection",
     "Uplink",
+    "Variable",
     "WeightedEnergyLatency",
     "WeightedEnergyStraggler",
+    "maximize",
+    "minimize",
 ]

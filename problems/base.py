@@ -36,9 +36,14 @@ class Frozen:
 class Problem(Frozen, ABC, Generic[Solution]):
     """An optimization problem: its data, and the mathematics that scores any point."""
 
-    maximize: ClassVar[bool] = False
+    maximize = False
     #: The objective's unit, for display.
     unit: ClassVar[str] = ""
+
+    @property
+    def count(self) -> int | None:
+        """How many networks it is stated on, if they are a stack."""
+        return None
 
     @abstractmethod
     def evaluate(self, point: Any) -> Solution:

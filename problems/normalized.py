@@ -1,13 +1,15 @@
 """The form in which solvers see a power problem: no units of gain, and no idle users."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from problems.checks import Matrix, Vector, read_only
-from problems.networks.uplink import Uplink
+from problems.checks import MAX_USERS, Mask, Matrix, Vector, read_only
+from problems.networks.base import Network
+from problems.networks.interference import dense, multiply
 
 # Past 300 dB either way, products of these numbers leave the range of a double.
 _EXTREME = 1e30
@@ -18,64 +20,128 @@ class Normalized:
     """The active users, with powers as fractions of each one's limit.
 
     Then ``sinr = fractions / (coupling @ fractions + noise)``, and ``latency = load / log1p(sinr)``.
+    For a stack of networks every array has a leading axis, and all users count as active.
     """
 
-    coupling: Matrix
+    #: Dense, or for a sparse network only something to multiply by.
+    coupling: Any
     noise: Vector
     #: Seconds that each upload takes at one nat per second and hertz.
     load: Vector
     compute_time: Vector
     max_power: Vector
-    #: Which of the uplink's users these are.
-    active: NDArray[np.bool_]
+    #: The downlink's limits, ``shared_limits @ fractions <= 1``. An uplink has no such rows.
+    shared_limits: Matrix
+    #: Which of the network's users these are.
+    active: Mask
     #: No round is shorter than its longest computation, an idle user's included.
-    shortest_round: float
+    shortest_round: Any
 
     @classmethod
-    def of(cls, uplink: Uplink, bits: Vector, compute_time: Vector) -> "Normalized":
-        active = bits > 0
-        coupling, noise = uplink.relative
+    def of(cls, network: Network, bits: Vector, compute_time: Vector | None = None) -> "Normalized":
+        """Users with zero `bits` are idle. A stack isn't refused for a bad member: see `usable`."""
+        compute_time = np.zeros(bits.shape) if compute_time is None else compute_time
+        shortest_round = compute_time.max(axis=-1)
+        active = np.ones(network.users, bool) if network.count else bits > 0
+        if not active.any():
+            return cls.empty(network.users)
         if not active.all():
-            coupling = read_only(coupling[np.ix_(active, active)])
-        noise = noise[active]
-        load = bits[active] * (math.log(2) / uplink.bandwidth)
-        for what, values, least in (
-            ("noise over signal at full power", noise, 1 / _EXTREME),
-            ("interference over signal at full power", coupling.max(axis=1), 0),
-            ("bits over bandwidth", load, 1 / _EXTREME),
-        ):
-            usable = (values >= least) & (values <= _EXTREME)
-            if not usable.all():
-                index = usable.argmin()
-                raise ValueError(
-                    f"{what} is {values[index]:g} for user {np.flatnonzero(active)[index]}, outside "
-                    "1e-30 to 1e30. Check the units: gains are linear, powers and noise in watts"
-                )
-        vectors = map(read_only, (noise, load, compute_time[active], uplink.max_power[active]))
-        return cls(coupling, *vectors, active, float(compute_time.max()))  # type: ignore[call-arg,arg-type]
+            network, bits, compute_time = (
+                network.frozen(network.max_power).among(active),
+                bits[active],
+                compute_time[active],
+            )
+        coupling, noise = network.relative
+        limits = np.empty((0, network.users)) if network.shared_limits is None else network.shared_limits
+        load = bits * (math.log(2) / network.bandwidth)
+        rest = load, compute_time, network.max_power, limits * network.max_power if len(limits) else limits
+        load, compute_time, max_power, limits = (read_only(np.ascontiguousarray(one)) for one in rest)
+        result = cls(coupling, noise, load, compute_time, max_power, limits, active, shortest_round)
+        if not network.count:
+            result._check(network)
+        return result
 
-    @property
+    @classmethod
+    def empty(cls, users: int = 0) -> "Normalized":
+        nothing, square = read_only(np.empty(0)), read_only(np.empty((0, 0)))
+        return cls(square, nothing, nothing, nothing, nothing, square, np.zeros(users, bool), 0.0)
+
+    def _ranges(self) -> tuple[tuple[str, Vector, float], ...]:
+        with np.errstate(all="ignore"):
+            interference = multiply(self.coupling, np.ones(self.noise.shape))
+        return (
+            ("noise over signal at full power", self.noise, 1 / _EXTREME),
+            ("interference over signal at full power", interference, 0),
+            ("bits over bandwidth", self.load, 1 / _EXTREME),
+        )
+
+    def usable(self) -> Mask:
+        """Which networks of a stack have every user active, and all numbers in range."""
+        return np.all(
+            [((values >= least) & (values <= _EXTREME)).all(-1) for _, values, least in self._ranges()], 0
+        )
+
+    def _check(self, network: Network) -> None:
+        for what, values, least in self._ranges():
+            if not (values.min() >= least and values.max() <= _EXTREME):
+                index = ((values >= least) & (values <= _EXTREME)).argmin()
+                user = np.flatnonzero(self.active)[index]
+                if network.signal[index] == 0:
+                    raise ValueError(
+                        f"user {user} has no signal (its gain is 0), so no power gives it a rate. "
+                        "Remove the user, or make it idle with zero bits"
+                    )
+                raise ValueError(
+                    f"{what} is {values[index]:g} for user {user}, outside 1e-30 to 1e30. "
+                    "Check the units: gains are linear, powers and noise in watts"
+                )
+
+    @cached_property
     def users(self) -> int:
         return int(self.noise.shape[-1])
 
+    @cached_property
+    def everyone(self) -> bool:
+        """Whether no user is idle."""
+        return self.users == len(self.active)
+
+    @property
+    def sparse(self) -> bool:
+        return not isinstance(self.coupling, np.ndarray)
+
+    def written_out(self) -> "Normalized":
+        """The same with a dense `coupling`, for the methods that need one."""
+        if self.users > MAX_USERS:
+            raise ValueError(
+                f"this needs a dense matrix, which takes up to {MAX_USERS:,} users, not {self.users:,}"
+            )
+        return replace(self, coupling=dense(self.coupling)) if self.sparse else self
+
     def powers(self, fractions: Vector) -> Vector:
-        """Watts for all of the uplink's users, from the active users' fractions."""
+        """Watts for all of the network's users, from the active users' fractions."""
         watts = fractions * self.max_power
-        if watts.size == self.active.size:
+        if self.everyone:
             return watts
         powers = np.zeros(self.active.shape)
-        powers[self.active] = watts.ravel()
+        powers[self.active] = watts
         return powers
 
+    def fractions(self, powers: Vector) -> Vector:
+        return (powers if self.everyone else powers[self.active]) / self.max_power
+
+    def loudness(self, fractions: Vector) -> float:
+        """The greatest share of any power limit that `fractions` use."""
+        return float((self.shared_limits @ fractions).max(initial=fractions.max()))
+
     def sinr(self, fractions: Vector) -> Vector:
-        return fractions / (self.coupling @ fractions + self.noise)
+        return fractions / (multiply(self.coupling, fractions) + self.noise)
 
     def latency(self, fractions: Vector) -> Vector:
         return self.load / np.log1p(self.sinr(fractions))
 
     def duration(self, fractions: Vector) -> float:
         """When the round ends."""
-        return max(float((self.compute_time + self.latency(fractions)).max()), self.shortest_round)
+        return max(float((self.compute_time + self.latency(fractions)).max()), float(self.shortest_round))
 
     def targets(self, deadline: float) -> Vector:
         """The SINRs at which every user finishes at `deadline`."""
@@ -83,8 +149,7 @@ class Normalized:
 
     def least_fractions(self, deadline: float) -> Vector:
         """The least powers that meet a feasible `deadline`. Everyone then finishes together."""
-        targets = self.targets(deadline)
-        system = np.eye(self.users) - targets[:, None] * self.coupling
-        fractions = np.linalg.solve(system, targets * self.noise)
+        targets, coupling = self.targets(deadline), self.written_out().coupling
+        fractions = np.linalg.solve(np.eye(self.users) - targets[:, None] * coupling, targets * self.noise)
         # One sweep restores the relative accuracy of powers far below the largest.
-        return targets * (self.coupling @ fractions + self.noise)
+        return targets * (coupling @ fractions + self.noise)  # type: ignore[no-any-return]

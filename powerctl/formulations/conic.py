@@ -11,7 +11,7 @@ from scipy import sparse
 import problems
 from powerctl.engines.forms import ConicProgram, Engine
 from powerctl.formulations.together import finish_together
-from powerctl.formulations.weight_search import search_weight
+from powerctl.searches.weight_search import search_weight
 from problems.checks import Vector
 from problems.normalized import Normalized
 
@@ -113,7 +113,7 @@ def weighted_energy_latency(problem: problems.WeightedEnergyLatency, engine: Eng
 
 
 def balanced_weight(problem: problems.BalancedWeight, engine: Engine) -> tuple[Vector, float]:
-    return search_weight(problem, lambda weighted: weighted_energy_latency(weighted, engine))
+    return search_weight(problem, lambda theta: weighted_energy_latency(problem.weighted(theta), engine))
 
 
 def max_min_efficiency(problem: problems.MaxMinEfficiency, engine: Engine) -> Vector:

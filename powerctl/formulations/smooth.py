@@ -12,7 +12,7 @@ import numpy as np
 import problems
 from powerctl.engines.forms import Algebra, Engine, SmoothProgram, Terms
 from powerctl.formulations.together import finish_together
-from powerctl.formulations.weight_search import search_weight
+from powerctl.searches.weight_search import search_weight
 from problems.checks import Vector
 from problems.normalized import Normalized
 
@@ -122,7 +122,7 @@ def weighted_energy_latency(problem: problems.WeightedEnergyLatency, engine: Eng
 
 
 def balanced_weight(problem: problems.BalancedWeight, engine: Engine) -> tuple[Vector, float]:
-    return search_weight(problem, lambda weighted: weighted_energy_latency(weighted, engine))
+    return search_weight(problem, lambda theta: weighted_energy_latency(problem.weighted(theta), engine))
 
 
 def max_min_efficiency(problem: problems.MaxMinEfficiency, engine: Engine) -> Vector:

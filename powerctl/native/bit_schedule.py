@@ -31,7 +31,7 @@ def bit_schedule(problem: BitSchedule, limits: Limits) -> Candidate:
     value = (progress[run] - distortion[run] * problem.noise[levels]).sum()
     if abs(bound - value) <= 1e-12 * np.abs(progress[run]).sum():
         bound = value
-    return Candidate(levels + problem.min_bits, bound)
+    return Candidate(levels + problem.min_bits, bound=bound)
 
 
 @kernel

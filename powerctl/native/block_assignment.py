@@ -7,6 +7,7 @@ from scipy.optimize import linear_sum_assignment
 
 from powerctl.backend import Candidate, Limits
 from problems import BlockAssignment
+from problems.certificates import BlockPrices
 from problems.checks import Integers, Matrix, Vector
 
 
@@ -19,10 +20,7 @@ def block_assignment(problem: BlockAssignment, limits: Limits) -> Candidate:
     users, blocks = users[paying], blocks[paying]
     assigned = np.full(len(values), -1)
     assigned[users] = blocks
-
-    # At any prices >= 0, no assignment is worth more than the sum of the prices and each user's best profit.
-    prices = _prices(values, assigned, deadline)
-    return Candidate(assigned, prices.sum() + (values - prices).max(axis=1, initial=0).sum())
+    return Candidate(assigned, BlockPrices(_prices(values, assigned, deadline)))
 
 
 def _prices(values: Matrix, assigned: Integers, deadline: float) -> Vector:

@@ -5,6 +5,7 @@ keeps its precision. User j then has ``slack + head_start[j]`` seconds to upload
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,9 +14,38 @@ from powerctl.native.linear_algebra import factor, substitute
 from problems.checks import Matrix, Vector
 
 
+class Round(NamedTuple):
+    """All that the frontier depends on, but for the coupling."""
+
+    noise: Vector
+    load: Vector
+    #: The longest computation of an active user, and how much sooner each one can start to upload.
+    longest: float
+    head_start: Vector
+    #: The least slack, which an idle user's computation sets.
+    floor: float
+    max_power: Vector
+    shared_limits: Matrix
+    #: The watts that all may draw over the round, and the joules of their computation.
+    mean_power: float
+    compute_energy: float
+    #: The same two for each user's battery, as rows. Without batteries they are empty.
+    batteries: Matrix
+
+
+class Survey(NamedTuple):
+    """What some powers lead to: the first and the last user's slack, and the slack that the budgets need."""
+
+    first: float
+    last: float
+    paid: float
+    energy: float
+    #: The greatest share of any power limit.
+    loudest: float
+
+
 @kernel
 def head_starts(compute_time: Vector) -> tuple[float, Vector]:
-    """The longest computation, and how much sooner each user can start to upload."""
     longest = 0.0
     for seconds in compute_time:
         longest = max(longest, seconds)
@@ -27,27 +57,24 @@ def head_starts(compute_time: Vector) -> tuple[float, Vector]:
 
 @kernel
 def least_fractions(
-    coupling: Matrix,
-    noise: Vector,
-    load: Vector,
-    head_start: Vector,
-    slack: float,
-    factors: Matrix,
-    growth: Vector,
-    fractions: Vector,
+    coupling: Matrix, round_: Round, slack: float, factors: Matrix, growth: Vector, fractions: Vector
 ) -> bool:
     """Fill `fractions` with the least powers for `slack`, limits aside. False if interference forbids it.
 
     Also fills `factors`, and `growth` with the derivative in slack of each user's inverse SINR target.
     """
-    for user in range(len(noise)):
-        growth[user] = 1 / math.expm1(load[user] / (slack + head_start[user]))
+    load, head_start, nats, inverse = round_.load, round_.head_start, -1.0, 0.0
+    for user in range(len(load)):
+        wanted = load[user] / (slack + head_start[user])
+        if wanted != nats:  # Users often have the same bits and computation.
+            nats, inverse = wanted, 1 / math.expm1(wanted)
+        growth[user] = inverse
     if not factor(growth, coupling, factors):
         return False
-    for user in range(len(noise)):
+    for user in range(len(load)):
         seconds = slack + head_start[user]
-        growth[user] *= (1 + growth[user]) * (load[user] / seconds) / seconds
-        fractions[user] = noise[user]
+        growth[user] *= (1 + growth[user]) * load[user] / (seconds * seconds)
+        fractions[user] = round_.noise[user]
     substitute(factors, fractions)
     return True
 
@@ -61,28 +88,42 @@ def descent(factors: Matrix, growth: Vector, fractions: Vector, out: Vector) -> 
 
 
 @kernel
-def time_uploads(
-    fractions: Vector, noise: Vector, load: Vector, head_start: Vector, max_power: Vector, latency: Vector
-) -> tuple[float, float, float, float]:
-    """Turn `latency` from ``coupling @ fractions`` into each user's upload time.
-
-    Returns the first and the last user's slack, the energy, and the largest fraction.
-    """
-    first, last, energy, loudest = math.inf, 0.0, 0.0, 0.0
-    for user in range(len(noise)):
-        latency[user] = load[user] / math.log1p(fractions[user] / (latency[user] + noise[user]))
-        first = min(first, latency[user] - head_start[user])
-        last = max(last, latency[user] - head_start[user])
-        energy += max_power[user] * fractions[user] * latency[user]
-        loudest = max(loudest, fractions[user])
-    return first, last, energy, loudest
+def loudness(shared_limits: Matrix, fractions: Vector) -> float:
+    loudest = 0.0
+    for fraction in fractions:
+        loudest = max(loudest, fraction)
+    for row in range(len(shared_limits)):
+        total = 0.0
+        for user in range(len(fractions)):
+            total += shared_limits[row, user] * fractions[user]
+        loudest = max(loudest, total)
+    return loudest
 
 
 @kernel
-def bracket(first: float, last: float, paid: float, loudest: float) -> tuple[float, float]:
-    """What any positive powers prove about the least affordable slack. `paid` is the slack that they pay for.
+def survey(round_: Round, fractions: Vector, latency: Vector) -> Survey:
+    """Turns `latency` from ``coupling @ fractions`` into each user's upload time."""
+    first, last, energy, seconds = math.inf, 0.0, 0.0, 0.0
+    for user in range(len(fractions)):
+        latency[user] = round_.load[user] / math.log1p(fractions[user] / (latency[user] + round_.noise[user]))
+        first = min(first, latency[user] - round_.head_start[user])
+        last = max(last, latency[user] - round_.head_start[user])
+        energy += round_.max_power[user] * fractions[user] * latency[user]
+    for user in range(round_.batteries.shape[1]):
+        spent = round_.max_power[user] * fractions[user] * latency[user] + round_.batteries[1, user]
+        seconds = max(seconds, spent / round_.batteries[0, user])
+    paid = max(seconds, (energy + round_.compute_energy) / round_.mean_power) - round_.longest
+    return Survey(first, last, paid, energy, loudness(round_.shared_limits, fractions))
 
-    To end before the `first` user does, everyone needs a higher SINR, hence more power and more energy.
-    That is impossible if someone is at full power already.
+
+@kernel
+def spread(round_: Round, seen: Survey) -> float:
+    """How far the powers are from the answer: all finish together, and a limit, a budget or the floor binds.
+
+    Finishing together is measured on the upload, which computation can dwarf, down to the clock's rounding.
     """
-    return (first if loudest >= 1 else min(first, paid)), max(last, paid)
+    end = max(seen.last, round_.floor)
+    apart = max(end - seen.first - 1e-15 * round_.longest, 0.0) / end
+    overspent = (seen.paid - end) / (round_.longest + end)
+    unused = min(-overspent, 1 - seen.loudest, (end - round_.floor) / end)
+    return max(apart, overspent, unused)

@@ -29,7 +29,7 @@ def independent_set(problem: IndependentSetSchedule, limits: Limits) -> Candidat
     candidates = [users[list(_members(found.chosen))].tolist()]
     if search.exhausted:
         candidates.append(greedy(problem, limits))
-    return Candidate(max(candidates, key=lambda chosen: problem.weights[chosen].sum()), found.bound)
+    return Candidate(max(candidates, key=lambda chosen: problem.weights[chosen].sum()), bound=found.bound)
 
 
 def _members(users: int) -> Iterator[int]:

@@ -1,195 +1,241 @@
 """The frontier of a large network: Newton's method in log power, with one GMRES solve a step.
 
-It needs only products with the coupling matrix, and proves its bounds as the dense kernels do.
+It needs only products with the coupling matrix, so it serves sparse networks too.
 """
 
 import math
 import time
-from typing import NamedTuple, TypeAlias
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import brentq
-from scipy.sparse.linalg import LinearOperator, gmres
 
 from powerctl.native.deadline import sweep
-from powerctl.native.frontier import bracket, head_starts, time_uploads
-from powerctl.native.straggler import Tangent, tangent_bound
-from problems.checks import Vector
+from powerctl.native.frontier import Round, Survey, head_starts, loudness, spread, survey
+from powerctl.native.gmres import gmres
+from problems.checks import Matrix, Vector
 from problems.normalized import Normalized
 
 _SWEEPS = 10
-_MAX_STEPS = 70
-_MAX_PRODUCTS = 200
+_MAX_STEPS = 100
+_MAX_PRODUCTS = 100
 _LONGEST_STEP = 3.0
-
-#: A GMRES solve's relative accuracy, and the most products that it may use.
-_Effort: TypeAlias = tuple[float, int]
-
-
-class Stalled(Exception):
-    """The iteration did not close its gap, so the dense kernel has to."""
+# Single precision is used for a solve that needs no more than this accuracy.
+_ROUGH = 1e-4
 
 
 class _Point(NamedTuple):
     fractions: Vector
     heard: Vector
     latency: Vector
-    energy: float
+    seen: Survey
     slack: float
 
 
+class _Limit(NamedTuple):
+    """A limit holds if ``held @ (change in log powers) + drift * (change in log slack) = room``."""
+
+    room: float
+    held: Vector
+    drift: float = 0.0
+
+
 class _Frontier:
-    def __init__(self, network: Normalized, seconds: float) -> None:
-        self.network = network
-        self.stop = time.perf_counter() + seconds
-        self.longest, self.head_start = head_starts(network.compute_time)
-        self.floor = network.shortest_round - self.longest
+    def __init__(self, network: Normalized, batteries: Matrix, shortest_round: float, seconds: float) -> None:
+        self.stop, self.coupling = time.perf_counter() + seconds, network.coupling
+        longest, head_start = head_starts(network.compute_time)
+        timing = longest, head_start, shortest_round - longest
+        self.round = Round(
+            network.noise,
+            network.load,
+            *timing,
+            network.max_power,
+            network.shared_limits,
+            math.inf,
+            0.0,
+            batteries,
+        )
+        # A dense product waits for memory, so half the bytes take half the time.
+        self.rough: Any = None if network.sparse else network.coupling.astype(np.float32)
 
     def late(self) -> bool:
         return time.perf_counter() > self.stop
 
     def search(
         self, mean_power: float, compute_energy: float, gap: float, start: Vector | None = None
-    ) -> tuple[_Point, float]:
-        """The point with the least affordable slack, and a lower bound on that slack."""
-        network, low, slack = self.network, self.floor, math.inf
-        fractions = np.ones(network.users) if start is None else start.copy()
-        per_user = network.noise, network.load, self.head_start, network.max_power
-        best = None
+    ) -> _Point:
+        """The point with the least affordable slack."""
+        round_ = self.round._replace(mean_power=mean_power, compute_energy=compute_energy)
+        fractions = np.ones(len(round_.noise)) if start is None else start.copy()
+        fractions /= max(loudness(round_.shared_limits, fractions), 1)
+        best, low, slack = None, round_.floor, math.inf
         for step in range(_MAX_STEPS):
-            latency = network.coupling @ fractions
-            heard = latency + network.noise
-            first, last, energy, loudest = time_uploads(fractions, *per_user, latency)
-            paid = (energy + compute_energy) / mean_power - self.longest
-            proven, reached = bracket(first, last, paid, loudest)
-            if not self.floor < reached < math.inf:
+            latency = self.coupling @ fractions
+            heard = latency + round_.noise
+            seen = survey(round_, fractions, latency)
+            reached, apart = max(seen.last, seen.paid, round_.floor), spread(round_, seen)
+            point = _Point(fractions, heard, latency, seen, reached)
+            if apart <= gap:
+                return point
+            best = point if best is None or reached <= best.slack else best
+            if self.late() or not reached < math.inf:
                 break
-            point, low = _Point(fractions.copy(), heard, latency, energy, reached), max(low, proven)
-            spread = (reached - min(low, first)) / (self.longest + reached)
-            if spread <= gap:
-                return point, low
-            best = point if best is None or reached < best.slack else best
-            if self.late():
-                return best, low
+            low = max(low, seen.first if seen.loudest >= 1 else min(seen.first, seen.paid))
             if step < (_SWEEPS if start is None else 1):
-                joules = mean_power * (self.longest + reached) - compute_energy
-                sweep(fractions, latency, self.head_start, network.max_power, reached, joules)
-            else:
-                # Solving more exactly than Newton's own error, or than the gap needs, wastes products.
-                accuracy = min(max(spread, 0.2 * gap / spread), 0.1)
-                # Far from the answer, a long solve only finds a step that overshoots.
-                effort = accuracy, max(8, step - _SWEEPS) if spread > 1e-2 else _MAX_PRODUCTS
-                slack = min(max(slack, low), reached)
-                fractions, slack = self._newton(point, slack, mean_power, compute_energy, effort)
-        raise Stalled
+                fractions = fractions.copy()
+                sweep(round_, fractions, latency, reached)
+                continue
+            # Solving more exactly than Newton's own error, or than the gap needs, wastes products.
+            accuracy = min(max(apart, 0.2 * gap / apart), 0.1)
+            # Far from the answer, a long solve only finds a step that overshoots.
+            most = max(8, step - _SWEEPS) if apart > 1e-2 else _MAX_PRODUCTS
+            fractions, slack = self._newton(round_, point, min(max(slack, low), reached), accuracy, most)
+        assert best is not None
+        return best
 
     def _newton(
-        self, point: _Point, slack: float, mean_power: float, compute_energy: float, effort: _Effort
+        self, round_: Round, point: _Point, slack: float, accuracy: float, most: int
     ) -> tuple[Vector, float]:
-        """One step, with the powers' overall scale set by whichever limit is nearer."""
-        fractions, uploads = point.fractions, slack + self.head_start
-        watts, loudest = self.network.max_power * fractions, int(fractions.argmax())
-        energy = float(watts @ uploads)
-        spare = (mean_power * (self.longest + slack) - compute_energy) / energy
-        pinned = spare * fractions[loudest] >= 1
-        if pinned:
-            limit = np.eye(1, len(watts), loudest)[0], 0.0, -math.log(fractions[loudest])
-        else:
-            scale = math.log(spare) if spare > 0.5 else spare - 1.2
-            limit = watts * uploads / energy, slack * (watts.sum() - mean_power) / energy, scale
-        change, delay = self._linear_step(point, slack, np.log(point.latency / uploads), *limit, effort)
-        fractions = fractions * np.exp(np.clip(change, -_LONGEST_STEP, _LONGEST_STEP))
-        fractions /= fractions.max() if pinned else max(fractions.max(), 1)
-        return fractions, slack * math.exp(np.clip(delay, -_LONGEST_STEP, _LONGEST_STEP))
+        """One step, with the powers' overall scale set by whichever limit is nearest."""
+        lateness, limit = (
+            np.log(point.latency / (slack + round_.head_start)),
+            _nearest(round_, point.fractions, slack),
+        )
+        change, delay = self.linear_step(point, slack, lateness, limit, accuracy, most)
+        slack *= math.exp(np.clip(delay, -_LONGEST_STEP, _LONGEST_STEP))
+        resting = slack < round_.floor
+        if resting:
+            slack = round_.floor
+            lateness = np.log(point.latency / (slack + round_.head_start))
+            change, _ = self.linear_step(point, slack, lateness, None, accuracy, most)
+        fractions = point.fractions * np.exp(np.clip(change, -_LONGEST_STEP, _LONGEST_STEP))
+        loudest = loudness(round_.shared_limits, fractions)
+        fractions /= loudest if loudest > 1 or not (resting or limit.drift) else 1
+        return fractions, slack
 
-    def _linear_step(
-        self,
-        point: _Point,
-        slack: float,
-        lateness: Vector,
-        held: Vector,
-        drift: float,
-        scale: float,
-        effort: _Effort,
+    def linear_step(
+        self, point: _Point, slack: float, lateness: Vector, limit: _Limit | None, accuracy: float, most: int
     ) -> tuple[Vector, float]:
-        """The change in log powers and delay in log slack, with ``held @ change + drift * delay = scale``.
+        """The change in log powers, and the delay in log slack, that end `lateness` and meet the `limit`.
 
         Scaling all powers hardly moves the SINRs, so that direction is nearly singular. The delay takes its
-        place among the unknowns.
+        place among the unknowns. Without a limit there is no delay.
         """
-        coupling, fractions, heard = self.network.coupling, point.fractions, point.heard
-        sinr, noise_share = fractions / heard, self.network.noise / heard
-        inelasticity = (1 + sinr) * np.log1p(sinr) / sinr
-        relief = inelasticity * slack / (slack + self.head_start) - drift * noise_share
-        size = float(held @ relief)
-        column = relief / size - noise_share
+        fractions, inverse, round_ = point.fractions, 1 / point.heard, self.round
+        sinr, noise_share = fractions * inverse, round_.noise * inverse
+        inelasticity = (1 + sinr) * round_.load / (point.latency * sinr)
+        room, held, drift = limit or _Limit(0.0, np.zeros(len(sinr)))
+        relief = inelasticity * slack / (slack + round_.head_start) - drift * noise_share
+        size = float(held @ relief) or 1.0
+        arrays = (
+            fractions,
+            inverse,
+            held,
+            relief / size - noise_share,
+            inelasticity * lateness - room * noise_share,
+        )
+        single = self.rough is not None and accuracy >= _ROUGH and fractions.min() > 1e-20
+        coupling = self.rough if single else self.coupling
+        inner, outer, row, column, wanted = (
+            (array.astype(np.float32) for array in arrays) if single else arrays
+        )
 
         def product(vector: Vector) -> Vector:
-            return vector - coupling @ (fractions * vector) / heard + (held @ vector) * column
+            out: Vector = coupling @ (inner * vector)
+            out *= outer
+            return vector - out + (row @ vector) * column  # type: ignore[no-any-return]
 
-        operator = LinearOperator(coupling.shape, product, dtype=float)
-        wanted = inelasticity * lateness - scale * noise_share
-        solution, unfinished = gmres(operator, wanted, rtol=effort[0], restart=effort[1], maxiter=1)
-        if unfinished and effort[1] == _MAX_PRODUCTS:
-            raise Stalled
+        solution = gmres(product, wanted, accuracy, most, self.stop).astype(np.float64, copy=False)
         along = float(held @ solution)
-        return solution - along + scale - drift * along / size, along / size
+        return solution + (room - along - drift * along / size), along / size
 
     def energy_slope(self, point: _Point) -> float:
         """The derivative of the frontier's energy in the deadline."""
-        watts = self.network.max_power * point.fractions
-        shares = watts * point.latency / point.energy
-        _, delay = self._linear_step(
-            point, point.slack, np.zeros(len(watts)), shares, 0.0, 1.0, (1e-10, _MAX_PRODUCTS)
-        )
-        return float(point.energy / (point.slack * delay) + watts.sum())
+        watts, energy = self.round.max_power * point.fractions, point.seen.energy
+        limit = _Limit(1.0, watts * point.latency / energy)
+        _, delay = self.linear_step(point, point.slack, np.zeros(len(watts)), limit, 1e-12, 2 * _MAX_PRODUCTS)
+        return float(energy / (point.slack * delay) + watts.sum())
+
+
+def _nearest(round_: Round, fractions: Vector, slack: float) -> _Limit:
+    """Of the power limits and the budgets, the one that leaves the least room."""
+
+    def alone(user: Any) -> Vector:
+        return np.eye(1, len(fractions), int(user))[0]
+
+    def budget(watts: Vector, joules: Vector, mean_power: float, computing: float) -> _Limit:
+        energy = float(joules.sum())
+        spare = (mean_power * (round_.longest + slack) - computing) / energy
+        # The logarithm is continued by a line, as the computation alone can overspend.
+        room = math.log(spare) if spare > 0.5 else spare - 1.2
+        return _Limit(room, joules / energy, slack * (float(watts.sum()) - mean_power) / energy or 1e-300)
+
+    limits = [_Limit(-math.log(fractions.max()), alone(fractions.argmax()))]
+    if len(round_.shared_limits):
+        shares = round_.shared_limits[(round_.shared_limits @ fractions).argmax()] * fractions
+        limits.append(_Limit(-math.log(shares.sum()), shares / shares.sum()))
+    watts = round_.max_power * fractions
+    joules = watts * (slack + round_.head_start)
+    if round_.mean_power < math.inf:
+        limits.append(budget(watts, joules, round_.mean_power, round_.compute_energy))
+    if round_.batteries.size:
+        own_power, computing = round_.batteries
+        user = ((own_power * (round_.longest + slack) - computing) / joules).argmin()
+        limits.append(budget(watts * alone(user), joules * alone(user), own_power[user], computing[user]))
+    return min(limits, key=lambda limit: limit.room)
 
 
 def earliest_deadline(
-    network: Normalized, mean_power: float, compute_energy: float, gap: float, seconds: float
-) -> tuple[Vector, float]:
+    network: Normalized,
+    batteries: Matrix,
+    shortest_round: float,
+    mean_power: float,
+    compute_energy: float,
+    gap: float,
+    seconds: float,
+) -> Vector:
     """As the dense kernel of this name."""
-    frontier = _Frontier(network, seconds)
-    point, low = frontier.search(mean_power, compute_energy, gap)
-    return point.fractions, frontier.longest + low
+    return (
+        _Frontier(network, batteries, shortest_round, seconds)
+        .search(mean_power, compute_energy, gap)
+        .fractions
+    )
 
 
 def best_trade_off(
-    network: Normalized, energy_weight: float, latency_weight: float, gap: float, seconds: float
-) -> tuple[Vector, float]:
+    network: Normalized,
+    batteries: Matrix,
+    shortest_round: float,
+    energy_weight: float,
+    latency_weight: float,
+    gap: float,
+    seconds: float,
+) -> Vector:
     """As the dense kernel of this name. It moves along the frontier by the mean power."""
-    frontier = _Frontier(network, seconds)
-    fastest, earliest = frontier.search(math.inf, 0.0, 1e-2 * gap)
-    visited: dict[float, tuple[_Point, Tangent]] = {}
+    frontier = _Frontier(network, batteries, shortest_round, seconds)
+    longest, gap = frontier.round.longest, max(1e-3 * gap, 1e-13)
+    fastest = frontier.search(math.inf, 0.0, gap)
+    visited: dict[float, tuple[_Point, float]] = {}
 
     def value(point: _Point) -> float:
-        return energy_weight * point.energy + latency_weight * (frontier.longest + point.slack)
+        return energy_weight * point.seen.energy + latency_weight * (longest + point.slack)
 
     def slope(log_power: float) -> float:
         if log_power not in visited:
             point = fastest
             if visited:
                 nearest = visited[min(visited, key=lambda known: abs(known - log_power))][0]
-                point = frontier.search(math.exp(log_power), 0.0, 1e-2 * gap, nearest.fractions)[0]
+                point = frontier.search(math.exp(log_power), 0.0, gap, nearest.fractions)
             if frontier.late():
                 raise TimeoutError
-            rise = latency_weight + energy_weight * frontier.energy_slope(point)
-            visited[log_power] = point, (point.slack, value(point), rise)
-        return visited[log_power][1][2]
+            visited[log_power] = point, latency_weight + energy_weight * frontier.energy_slope(point)
+        return visited[log_power][1]
 
-    try:
-        loud = quiet = math.log(fastest.energy / (frontier.longest + fastest.slack))
+    loud = quiet = math.log(fastest.seen.energy / (longest + fastest.slack))
+    with suppress(TimeoutError):
         while slope(quiet) < 0:
             loud, quiet = quiet, quiet - 1.5
         if quiet < loud:
-            brentq(slope, quiet, loud, xtol=1e-6)
-    except TimeoutError:
-        pass
-    best = min([fastest, *(point for point, _ in visited.values())], key=value)
-    tangents, unknown = [tangent for _, tangent in visited.values()], (0.0, -math.inf, 0.0)
-    left = max((tangent for tangent in tangents if tangent[2] < 0), default=unknown)
-    right = min((tangent for tangent in tangents if tangent[2] >= 0), default=unknown)
-    bound = tangent_bound(left, right, max(earliest, left[0]), right[0] or value(best) / latency_weight)
-    if not frontier.late() and not abs(value(best) - bound) <= gap * bound:
-        raise Stalled
-    return best.fractions, max(bound, latency_weight * (frontier.longest + earliest))
+            return visited[brentq(slope, quiet, loud, xtol=1e-11, disp=False)][0].fractions
+    return min([fastest, *(point for point, _ in visited.values())], key=value).fractions

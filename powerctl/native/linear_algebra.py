@@ -109,3 +109,19 @@ def substitute(factors: Matrix, vector: Vector) -> None:
         for column in range(row + _index(1), users):
             total -= factors[row, column] * vector[column]
         vector[row] = total * factors[row, row]
+
+
+@vector_kernel
+def substitute_cholesky(lower: Matrix, vector: Vector) -> None:
+    """Solve ``lower @ lower.T`` in place."""
+    size = _index(len(vector))
+    for row in range(size):
+        total = vector[row]
+        for column in range(row):
+            total -= lower[row, column] * vector[column]
+        vector[row] = total / lower[row, row]
+    for back in range(size):
+        row = size - back - _index(1)
+        value = vector[row] = vector[row] / lower[row, row]
+        for column in range(row):
+            vector[column] -= lower[row, column] * value

@@ -1,130 +1,161 @@
-"""The native method of each power problem: its kernel, and the way back to watts and the objective's unit.
+"""The fast paths of the named power problems: a kernel, the way back to watts, and the certificate.
 
-Those that go through `_run` also take a stack of problems.
+Those that go through `on_frontier`, and the weighted sum, also take a stack of networks.
 """
 
 import math
-import time
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import problems
-from powerctl.backend import Candidate, Infeasible, Limits
-from powerctl.native import deadline, efficiency, linear_algebra, straggler, sum_rate, weighted_sum
+from powerctl.backend import Candidate, Limits
+from powerctl.native import deadline, stacks, straggler, sum_rate, weighted_sum
+from powerctl.native.multipliers import LARGE, straggler_tangent
+from powerctl.native.programs import aim, general, second_opinion, watched, written_out
+from problems.certificates import Bracket, Isolation, Tangent
+from problems.checks import Matrix, Vector, read_only
 from problems.normalized import Normalized
 
-#: The kernels aim this far below the default tolerance: the last Newton step is cheap.
-GAP = 1e-9
-#: From this many users on, Krylov steps beat a factorization.
-LARGE = 300
-
-Kernels = tuple[Callable[..., Any], Callable[..., Any]]
-_DEADLINE: Kernels = deadline.earliest_deadline, deadline.earliest_deadlines
-_TRADE_OFF: Kernels = straggler.best_trade_off, straggler.best_trade_offs
-_WEIGHTED_SUM: Kernels = weighted_sum.least_weighted_sum, weighted_sum.least_weighted_sums
+NO_BATTERIES = read_only(np.empty((2, 0)))
 
 
-def _gap(limits: Limits) -> float:
-    return GAP if limits.tolerance >= 10 * GAP else max(limits.tolerance / 10, 1e-14)
+class Search(NamedTuple):
+    """A search along the frontier. Both take the shortest round and two numbers, which their kernels name."""
+
+    kernel: Callable[..., Vector]
+    #: Its place among the last arguments of `stacks.each_member`, and its name in `krylov`.
+    place: int
+    name: str
 
 
-def _run(kernels: Kernels, network: Normalized, limits: Limits, *numbers: Any) -> tuple[Any, Any]:
-    """Watts and a bound, for one problem or a stack."""
+DEADLINE = Search(deadline.earliest_deadline, 0, "earliest_deadline")
+_TRADE_OFF = Search(straggler.best_trade_off, 1, "best_trade_off")
+
+
+def _stacked(place: int, network: Normalized, batteries: Matrix, numbers: tuple[Any, ...]) -> Matrix:
+    tables: list[Matrix | None] = [None] * 3
+    tables[place] = np.column_stack(np.broadcast_arrays(*numbers))
+    batteries = read_only(np.broadcast_to(batteries, (len(network.noise), *batteries.shape[-2:])).copy())
     arrays = network.coupling, network.noise, network.load, network.compute_time, network.max_power
-    if network.noise.ndim == 1:
-        fractions, bound = kernels[0](*arrays, *numbers, _gap(limits), limits.seconds)
-    else:
-        columns = np.broadcast_arrays(*numbers, _gap(limits), limits.seconds)
-        fractions, bound = kernels[1](*arrays, np.column_stack(columns))
-    return network.powers(fractions), bound
+    return stacks.each_member(*arrays, network.shared_limits, batteries, *tables)  # type: ignore[call-arg,arg-type]
 
 
-def _on_frontier(kernels: Kernels, network: Normalized, limits: Limits, *numbers: Any) -> tuple[Any, Any]:
-    """`_run`, after trying the Krylov path on a large network."""
-    if len(network.noise) >= LARGE and network.noise.ndim == 1:
+def on_frontier(
+    search: Search,
+    network: Normalized,
+    batteries: Matrix,
+    numbers: tuple[Any, ...],
+    limits: Limits,
+    factor: bool = False,
+) -> Vector:
+    """The fractions, by factorizations or, on a large network and unless `factor`, by Krylov steps."""
+    if network.noise.ndim > 1:
+        return _stacked(search.place, network, batteries, (*numbers, aim(limits), limits.seconds))
+    if network.sparse or (network.users >= LARGE and not factor):
         from powerctl.native import krylov
 
-        start = time.perf_counter()
-        try:
-            search = krylov.earliest_deadline if kernels is _DEADLINE else krylov.best_trade_off
-            with np.errstate(all="ignore"):
-                fractions, bound = search(network, *numbers, _gap(limits), limits.seconds)  # type: ignore[call-arg]
-            return network.powers(fractions), bound
-        except krylov.Stalled:
-            limits = limits._replace(seconds=limits.seconds - (time.perf_counter() - start))
-    return _run(kernels, network, limits, network.shortest_round, *numbers)
+        # Here each digit costs products, so the gap closes only as far as is asked.
+        gap = limits.tolerance / 2 if search is DEADLINE else aim(limits)
+        with np.errstate(all="ignore"):
+            return getattr(krylov, search.name)(network, batteries, *numbers, gap, limits.seconds)  # type: ignore[no-any-return]
+    arrays = network.coupling, network.noise, network.load, network.compute_time, network.max_power
+    seconds = watched(limits, network.users)
+    return search.kernel(*arrays, network.shared_limits, batteries, *numbers, aim(limits), seconds)
 
 
-def min_max_latency(problem: problems.MinMaxLatency, limits: Limits) -> Candidate:
-    return Candidate(*_on_frontier(_DEADLINE, problem.normalized, limits, math.inf, 0.0))
+def _next_try(
+    method: Callable[..., Candidate],
+    problem: problems.PowerProblem[Any],
+    limits: Limits,
+    stop: float,
+    factored: bool,
+) -> Candidate:
+    """After Krylov steps that stalled, the factorization; after that, the general solver."""
+    network, limits = problem.normalized, limits.until(stop)
+    if network.users >= LARGE and not (factored or network.sparse):
+        return method(problem, limits, True)
+    last = second_opinion(problem, limits)
+    return last() if last else Candidate(None)
 
 
-def max_min_rate(problem: problems.MaxMinRate, limits: Limits) -> Candidate:
-    powers, seconds_per_bit = _on_frontier(_DEADLINE, problem.normalized, limits, math.inf, 0.0)
-    return Candidate(powers, 1 / seconds_per_bit)
-
-
-def max_rounds(problem: problems.MaxRounds | problems.RoundGap, limits: Limits) -> Candidate:
-    budget = problem.mean_power, problem.compute_energy.sum(axis=-1)
-    powers, round_time = _on_frontier(_DEADLINE, problem.normalized, limits, *budget)
-    return Candidate(powers, problem.latency_budget / round_time)
-
-
-def round_gap(problem: problems.RoundGap, limits: Limits) -> Candidate:
-    powers, most_rounds = max_rounds(problem, limits)
-    solution = problem.evaluate(powers)
-    # If energy outlasts time at the earliest deadline, every later deadline only widens the gap.
-    earliest = solution.latency_rounds >= most_rounds * (1 - 2 * GAP)
-    spare = solution.energy_rounds - most_rounds
+def _bracketed(problem: problems.PowerProblem[Any], limits: Limits, factor: bool = False) -> Candidate:
+    network, stop = problem.normalized, limits.stop()
+    if isinstance(problem, problems.MaxRounds):
+        batteries, numbers = _budgets(problem)
+    else:
+        batteries, numbers = NO_BATTERIES, (network.shortest_round, math.inf, 0.0)
+    powers = network.powers(on_frontier(DEADLINE, network, batteries, numbers, limits, factor))
     return Candidate(
-        powers, np.where(earliest & (spare > 10 * GAP * most_rounds), problem.objective(solution), 0)
+        powers, Bracket(powers), None, partial(_next_try, _bracketed, problem, limits, stop, factor)
     )
 
 
-def weighted_energy_straggler(problem: problems.WeightedEnergyStraggler, limits: Limits) -> Candidate:
-    weights = problem.energy_weight, problem.latency_weight
-    return Candidate(*_on_frontier(_TRADE_OFF, problem.normalized, limits, *weights))
+min_max_latency = max_min_rate = _bracketed
+
+
+def max_rounds(problem: problems.MaxRounds, limits: Limits) -> Candidate:
+    # Charged pilots give the energy a minimum in the deadline, which the frontier's bound doesn't know of.
+    return general(problem, limits) if problem.uplink.charged else _bracketed(problem, limits)
+
+
+def _budgets(problem: problems.MaxRounds) -> tuple[Matrix, tuple[Any, ...]]:
+    network = problem.normalized
+    batteries, shortest_round = NO_BATTERIES, network.shortest_round
+    if problem.limits_each_user:
+        own_power = problem.batteries / np.asarray(problem.latency_budget)[..., None]
+        batteries = read_only(np.stack([own_power, problem.compute_energy], -2)[..., network.active].copy())
+        # An idle user's battery limits the rounds as a longer computation would.
+        idle = ~network.active & (problem.compute_energy > 0)
+        if idle.any():
+            shortest_round = max(shortest_round, (problem.compute_energy[idle] / own_power[idle]).max())
+    return batteries, (shortest_round, problem.mean_power, np.add.reduce(problem.compute_energy, -1))
+
+
+def _plain(problem: problems.PowerProblem[Any]) -> bool:
+    return not problem.uplink.charged and problem.uplink.shared_limits is None
+
+
+def weighted_energy_straggler(
+    problem: problems.WeightedEnergyStraggler, limits: Limits, factor: bool = False
+) -> Candidate:
+    if not _plain(problem):
+        return general(problem, limits)
+    network, stop = problem.normalized, limits.stop()
+    numbers = network.shortest_round, problem.energy_weight, problem.latency_weight
+    fractions = on_frontier(_TRADE_OFF, network, NO_BATTERIES, numbers, limits, factor)
+    again = partial(_next_try, weighted_energy_straggler, problem, limits, stop, factor)
+    with np.errstate(all="ignore"):
+        return Candidate(network.powers(fractions), straggler_tangent(problem, fractions, stop), None, again)
+
+
+def weighted_sum_fractions(network: Normalized, weights: tuple[Any, Any], limits: Limits) -> Vector:
+    if network.noise.ndim > 1:
+        return _stacked(
+            2, network, NO_BATTERIES, (network.shortest_round, *weights, aim(limits), limits.seconds)
+        )
+    arrays = network.coupling, network.noise, network.load, network.max_power
+    return weighted_sum.least_weighted_sum(*arrays, *weights, aim(limits), watched(limits, network.users))
 
 
 def weighted_energy_latency(problem: problems.WeightedEnergyLatency, limits: Limits) -> Candidate:
-    weights = problem.energy_weight, problem.latency_weight
-    return Candidate(*_run(_WEIGHTED_SUM, problem.normalized, limits, *weights))
-
-
-def max_min_efficiency(problem: problems.MaxMinEfficiency, limits: Limits) -> Candidate:
-    network = problem.normalized
-    fractions, nats = efficiency.best_efficiency(
-        network.coupling,
-        network.noise,
-        network.max_power,
-        problem.circuit_power,
-        _gap(limits),
-        limits.seconds,
-    )
-    return Candidate(network.powers(fractions), nats * problem.uplink.bandwidth / math.log(2))
+    if not _plain(problem):
+        return general(problem, limits)
+    network, again = written_out(problem), second_opinion(problem, limits)
+    fractions = weighted_sum_fractions(network, (problem.energy_weight, problem.latency_weight), limits)
+    # The only rows are the power limits, which the box holds too, so they need no multipliers.
+    with np.errstate(all="ignore"):
+        certificate = Tangent(np.log(fractions), np.zeros(fractions.shape))
+    return Candidate(network.powers(fractions), certificate, None, again)
 
 
 def max_sum_rate(problem: problems.MaxSumRate, limits: Limits) -> Candidate:
-    network = problem.normalized
-    weights = problem.weights[network.active]
-    fractions, nats = sum_rate.best_sum_rate(network.coupling, network.noise, weights, limits.seconds)
-    return Candidate(network.powers(fractions), nats * problem.uplink.bandwidth / math.log(2))
-
-
-def min_power(problem: problems.MinPower, limits: Limits) -> Candidate:
-    """One linear solve gives the least power of every user at once."""
-    network = problem.normalized
-    factors, fractions = np.empty(network.coupling.shape), network.noise.copy()
-    if not linear_algebra.factor(1 / problem.sinr_targets[network.active], network.coupling, factors):
-        raise Infeasible("interference: no powers, however large, reach these SINR targets. Lower them")
-    linear_algebra.substitute(factors, fractions)
-    powers, limit = network.powers(fractions), problem.uplink.max_power
-    if fractions.max() > 1 + GAP:
-        user = (powers / limit).argmax()
-        raise Infeasible(
-            f"power limit: user {user} needs {powers[user]:.6g} W and has {limit[user]:.6g} W. "
-            "Lower the SINR targets or raise max_power"
-        )
-    return Candidate(powers, powers.sum())
+    if problem.uplink.shared_limits is not None:
+        return Candidate(general(problem, limits).point, Isolation())
+    network = written_out(problem)
+    weights, seconds = problem.weights[network.active], watched(limits, network.users)
+    return Candidate(
+        network.powers(sum_rate.best_sum_rate(network.coupling, network.noise, weights, seconds)), Isolation()
+    )

@@ -60,15 +60,14 @@ def _climb(
 
 
 @kernel
-def best_sum_rate(coupling: Matrix, noise: Vector, weights: Vector, seconds: float) -> tuple[Vector, float]:
-    """The best of WMMSE from full power and of each user alone, and the bound without cross interference."""
+def best_sum_rate(coupling: Matrix, noise: Vector, weights: Vector, seconds: float) -> Vector:
+    """The best of WMMSE from full power and of each user alone."""
     users, stop = len(noise), stop_time(seconds)
     best = np.ones(users)
     value = _climb(coupling, noise, weights, _PLAIN_SWEEPS, stop, best)
-    bound, strongest, alone = 0.0, 0, 0.0
+    strongest, alone = 0, 0.0
     for user in range(users):
         own = weights[user] * math.log1p(1 / (coupling[user, user] + noise[user]))
-        bound += own
         if own > alone:
             strongest, alone = user, own
     # WMMSE never wakes a silent user, so the others start from a whisper as well as from silence.
@@ -79,4 +78,4 @@ def best_sum_rate(coupling: Matrix, noise: Vector, weights: Vector, seconds: flo
         reached = _climb(coupling, noise, weights, 0, stop, trial)
         if reached > value:
             value, best = reached, trial
-    return best, bound
+    return best

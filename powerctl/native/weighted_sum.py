@@ -1,7 +1,7 @@
 """Projected Newton for a weighted sum of energy and latency, which is convex in log power.
 
 Each step is solved by conjugate gradients, which need only products with the coupling matrix, so one
-kernel serves every size. The tangent plane's minimum over the box is the bound.
+kernel serves every size. It stops when the tangent plane, which is its certificate, proves the gap.
 """
 
 import math
@@ -11,6 +11,7 @@ import numpy as np
 from powerctl.compiled import kernel, passed, stop_time
 from powerctl.native.linear_algebra import copy, multiply, multiply_transposed
 from problems.checks import Matrix, Vector
+from problems.language.form import EDGE
 
 _MAX_STEPS = 300
 _LONGEST_STEP = 4.0
@@ -116,15 +117,13 @@ def _newton_step(coupling: Matrix, state: Matrix, accuracy: float, work: Matrix,
 
 
 @kernel
-def _plane_bound(noise: Vector, load: Vector, latency_weight: float, value: float, state: Matrix) -> float:
-    bound = value
-    for user in range(len(noise)):
-        slope, edge = state[_GRADIENT, user], 1.0
-        if slope > 0:
-            # No upload can cost more than the whole objective, which sets a least power.
-            edge = noise[user] * math.expm1(latency_weight * load[user] / value)
-        bound += slope * math.log(edge / state[_FRACTION, user])
-    return bound
+def _plane_drop(state: Matrix) -> float:
+    """How far the tangent plane falls within the box."""
+    drop = 0.0
+    for user in range(state.shape[1]):
+        slope = state[_GRADIENT, user]
+        drop += slope * (EDGE if slope > 0 else math.log(state[_FRACTION, user]))
+    return drop
 
 
 @kernel
@@ -132,14 +131,13 @@ def least_weighted_sum(
     coupling: Matrix,
     noise: Vector,
     load: Vector,
-    compute_time: Vector,
     max_power: Vector,
     energy_weight: float,
     latency_weight: float,
     gap: float,
     seconds: float,
-) -> tuple[Vector, float]:
-    """Minimize ``sum(energy_weight * energy + latency_weight * latency)``. Returns fractions and a bound."""
+) -> Vector:
+    """Minimize ``sum(energy_weight * energy + latency_weight * latency)``. Returns fractions."""
     users, stop = len(noise), stop_time(seconds)
     state, work = np.empty((9, users)), np.empty((6, users))
     point, step, price = np.empty(users), np.empty(users), np.empty(users)
@@ -148,13 +146,12 @@ def least_weighted_sum(
         # At low SINR a user's power costs as much as its time at about this point.
         state[_FRACTION, user] = min(1.0, latency_weight / price[user])
     value = _evaluate(coupling, noise, load, price, latency_weight, state)
-    bound, moved = 0.0, math.inf
+    moved = math.inf
     for _ in range(_MAX_STEPS):
         copy(state[_FRACTION], point)
         _differentiate(coupling, state, step)
-        bound = max(bound, _plane_bound(noise, load, latency_weight, value, state))
         # A small gap alone doesn't pin the power of a user who costs little, so the steps must end too.
-        if (value - bound <= gap * value and moved < 1e-6) or passed(stop):
+        if (_plane_drop(state) <= gap * value and moved < 1e-6) or passed(stop):
             break
         _newton_step(coupling, state, min(0.1, max(moved, 1e-4)), work, step)
         moved = 0.0
@@ -170,18 +167,4 @@ def least_weighted_sum(
             if value <= previous * (1 + 1e-14):
                 break
             length /= 2
-    return point, bound
-
-
-@kernel
-def least_weighted_sums(
-    coupling: Matrix, noise: Matrix, load: Matrix, compute_time: Matrix, max_power: Matrix, numbers: Matrix
-) -> tuple[Matrix, Vector]:
-    """`least_weighted_sum` over a stack."""
-    fractions, bounds = np.empty(noise.shape), np.empty(len(noise))
-    for at, row in enumerate(numbers):
-        best, bounds[at] = least_weighted_sum(
-            coupling[at], noise[at], load[at], compute_time[at], max_power[at], row[0], row[1], row[2], row[3]
-        )
-        copy(best, fractions[at])
-    return fractions, bounds
+    return point

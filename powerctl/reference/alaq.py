@@ -17,7 +17,7 @@ def bit_schedule(problem: BitSchedule, limits: Limits, rule: ALAQ = _PUBLISHED) 
     widths: list[int] = []
     spent = 0
     for allowance in problem.allowance[1:].tolist():
-        width = rule.width(widths, problem.progress[: len(widths)], allowance - spent)
+        width = rule.next_width(widths, problem.progress[: len(widths)], allowance - spent)
         if spent + width > allowance or time.perf_counter() > deadline:
             break
         widths.append(width)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import brentq
 
 from powerctl.backend import Limits
-from powerctl.formulations.weight_search import search_weight
+from powerctl.searches.weight_search import search_weight
 from problems import BalancedWeight, WeightedEnergyLatency
 from problems.checks import Vector
 
@@ -57,9 +57,9 @@ def weighted_energy_latency(problem: WeightedEnergyLatency, limits: Limits) -> V
 def balanced_weight(problem: BalancedWeight, limits: Limits) -> tuple[Vector, float]:
     fractions, stop = np.ones(problem.normalized.users), time.perf_counter() + limits.seconds
 
-    def inner(weighted: WeightedEnergyLatency) -> Vector:
+    def inner(theta: float) -> Vector:
         # Each weight starts from the last one's powers.
-        powers = _descend(weighted, fractions, stop)
+        powers = _descend(problem.weighted(theta), fractions, stop)
         if time.perf_counter() > stop:
             raise TimeoutError("the time limit passed before any weight was solved")
         return powers

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from numbers import Integral
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+
+from problems.checks import whole_number
 
 
 @dataclass(frozen=True)
@@ -32,11 +33,9 @@ class ALAQ:
         if self.warmup is not None:
             least["warmup"] = 0
         for name, floor in least.items():
-            value = getattr(self, name)
-            if not isinstance(value, Integral) or value < floor:
-                raise ValueError(f"{name} must be a whole number of at least {floor}, not {value!r}")
+            object.__setattr__(self, name, whole_number(name, getattr(self, name), floor))
 
-    def width(self, widths: Sequence[int], drops: ArrayLike, affordable: float = math.inf) -> int:
+    def next_width(self, widths: Sequence[int], drops: ArrayLike, affordable: float = math.inf) -> int:
         """The next width, from each past round's width and drop (the loss before it minus the loss after).
 
         ``affordable`` is the widest that the remaining energy pays for. Only the warm-up heeds it, so a

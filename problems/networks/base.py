@@ -8,8 +8,18 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from problems.base import Frozen, record
-from problems.checks import Mask, Matrix, PerUser, Vector, frozen_array, number, per_user, read_only
+from problems.base import VALIDITY, Frozen, record
+from problems.checks import (
+    Mask,
+    Matrix,
+    PerUser,
+    Vector,
+    frozen_array,
+    number,
+    per_user,
+    read_only,
+    real_array,
+)
 from problems.networks.interference import Interference, Scaled, among, checked, multiply
 
 
@@ -61,6 +71,8 @@ class Network(Frozen):
     shared_limits: Matrix | None = None
     #: Whether the coefficients depend on the powers.
     adaptive = False
+    #: The argument that holds the power limits, after which their prices are named.
+    limit_name = "max_power"
 
     def _check_channel(self) -> None:
         interference = checked("interference", self.interference)
@@ -95,7 +107,7 @@ class Network(Frozen):
     def sparse(self) -> bool:
         return not self.adaptive and not isinstance(self.interference, np.ndarray)
 
-    @property
+    @cached_property
     def charged(self) -> bool:
         """Whether the pilots' energy counts."""
         return self.pilots is not None and self.pilots.charged
@@ -119,6 +131,34 @@ class Network(Frozen):
         """The greatest share of any power limit that `powers` use."""
         shares = powers / self.max_power if self.shared_limits is None else powers @ self.shared_limits.T
         return np.maximum.reduce(shares, -1)
+
+    def within_limits(self, powers: Any) -> Vector:
+        """A copy of `powers`, cut back if it is only just outside the limits, and refused if further.
+
+        A power under 1e-100 of its limit becomes 0, so that no product of the model underflows.
+        """
+        limit = self.max_power
+        usual = type(powers) is np.ndarray and powers.shape == limit.shape and powers.dtype == limit.dtype
+        # The usual case, in the fewest calls: nothing changes, and NaN fails the test.
+        clipped = np.fmin(np.fmax(powers, self._whisper), limit) if usual else None
+        if clipped is None or clipped.tobytes() != powers.tobytes():
+            given = real_array("powers", powers)
+            if given.shape not in ((), (self.users,), (self.count or len(np.atleast_1d(given)), self.users)):
+                raise ValueError(f"powers has shape {given.shape}, but the network's is {limit.shape}")
+            given, limit = np.broadcast_arrays(given, limit)
+            clipped = np.clip(given, 0, limit)
+            if not (inside := np.abs(given - clipped) <= VALIDITY * limit).all():
+                at = np.unravel_index(inside.argmin(), inside.shape)
+                raise ValueError(f"power of user {at[-1]} is {given[at]:g} W, outside 0 to {limit[at]:g} W")
+            clipped[clipped < self._whisper] = 0
+        return self._within_shared_limits(clipped)
+
+    def _within_shared_limits(self, powers: Vector) -> Vector:
+        return powers
+
+    @cached_property
+    def _whisper(self) -> Vector:
+        return 1e-100 * self.max_power
 
     def sinr(self, powers: ArrayLike) -> Vector:
         """Each user's linear SINR at `powers`, in watts. Powers may have a leading axis."""

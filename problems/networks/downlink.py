@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from problems.base import record
+from problems.base import VALIDITY, record
 from problems.checks import Mask, PerUser, Vector, frozen_array, read_only, real_array
 from problems.networks.base import Network, Pilots
 
@@ -28,6 +28,8 @@ class Downlink(Network):
     ap_share: Any
     ap_power: Any
     pilots: Pilots | None = None
+
+    limit_name = "ap_power"
 
     def __post_init__(self) -> None:
         self._check_channel()
@@ -56,6 +58,17 @@ class Downlink(Network):
     def full_power(self) -> Vector:
         """Equal powers, as large as the busiest AP allows."""
         return read_only(np.full(self.users, 1 / self.loudness(np.ones(self.users))))
+
+    def _within_shared_limits(self, powers: Vector) -> Vector:
+        used = powers @ self.ap_share.T / self.ap_power
+        if (most := used.max(axis=-1, keepdims=True)).max() > 1 + VALIDITY:
+            ap = used.argmax() % len(self.ap_power)
+            watts = most.max() * self.ap_power[ap]
+            raise ValueError(
+                f"AP {ap} would send {watts:.7g} W, over its ap_power of {self.ap_power[ap]:g} W"
+            )
+        # A few ulps more, so that no way of summing the shares passes a limit.
+        return powers / np.where(most > 1 - 1e-15, most * (1 + 2e-15), 1)
 
     def _among(self, mask: Mask) -> dict[str, Any]:
         return {**super()._among(mask), "ap_share": self.ap_share[:, mask]}

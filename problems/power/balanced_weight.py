@@ -1,6 +1,7 @@
 import math
-
-from numpy.typing import ArrayLike
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any
 
 from problems.checks import Vector, number
 from problems.power.allocation import BalancedAllocation
@@ -19,20 +20,26 @@ class BalancedWeight(GapProblem[BalancedAllocation]):
 
     def weighted(self, theta: float) -> WeightedEnergyLatency:
         """The problem that the powers solve at `theta`, which may be infinite."""
-        # Checking the network again for every weight would cost more than solving it.
-        problem = object.__new__(WeightedEnergyLatency)
-        problem._store(uplink=self.uplink, bits=self.bits, normalized=self.normalized)
-        problem._check_weights(*((0.0, 1.0) if theta == math.inf else (1.0, theta)))
-        return problem
+        return WeightedEnergyLatency(self.uplink, self.bits, *self.weights(theta))
 
-    def evaluate(self, point: tuple[ArrayLike, float]) -> BalancedAllocation:
+    @staticmethod
+    def weights(theta: float) -> tuple[float, float]:
+        """The weights of energy and of latency at `theta`."""
+        return (0.0, 1.0) if theta == math.inf else (1.0, theta)
+
+    def evaluate(self, point: Any) -> BalancedAllocation:
         """Rates, costs and rounds at a pair ``(powers, theta)``."""
+        if isinstance(point, Mapping) and point.keys() == {"powers", "theta"}:
+            point = point["powers"], point["theta"]
         if not isinstance(point, tuple) or len(point) != 2:
             raise ValueError("a point of BalancedWeight is the pair (powers, theta)")
         powers, theta = point
         if theta != math.inf:
             theta = number("theta", theta, positive=True)
-        return BalancedAllocation(*self._spend(powers), theta)
+        spent = super().evaluate(powers)
+        return BalancedAllocation(*(getattr(spent, field.name) for field in fields(spent)), theta)  # type: ignore[call-arg]
 
     def nested(self, solution: BalancedAllocation) -> tuple[WeightedEnergyLatency, Vector]:
-        return self.weighted(solution.theta), solution.powers
+        # No weighted problem has a proof for powers and receiver together, so the receiver is held.
+        network = self.uplink.frozen(solution.powers)
+        return WeightedEnergyLatency(network, self.bits, *self.weights(solution.theta)), solution.powers

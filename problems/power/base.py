@@ -1,131 +1,178 @@
-"""The parts that power problems share.
+"""The parts that the named power problems share.
 
-Every formula here and in the problems reduces over the last axis, so it also scores a whole stack of
-problems at once (see `problems.stacking`).
+Every formula here and in the problems reduces over the last axis, so it also scores a stack of networks, or
+a stack of powers on one network.
 """
 
-from dataclasses import fields
-from typing import Any, TypeVar
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from problems.base import VALIDITY, Problem
-from problems.checks import PerUser, Vector, number, per_user, real_array
-from problems.networks.uplink import Uplink
+from problems.base import Problem
+from problems.checks import PerUser, Vector, per_member, per_user
+from problems.language.expressions import Expression, Powers
+from problems.language.printing import brief
+from problems.language.program import Program
+from problems.networks.base import Network
 from problems.normalized import Normalized
 from problems.power.allocation import Allocation, Reception
 
 Outcome = TypeVar("Outcome", bound=Reception)
 
+# Sums and products of larger data would overflow.
+_LARGEST = 1e100
+
 
 class PowerProblem(Problem[Outcome]):
-    """A choice of powers, ``0 <= powers <= max_power``, on an uplink."""
+    """A choice of powers within a network's limits. On a stack, ``problem[index]`` is one network's."""
 
-    uplink: Uplink
-    normalized: Normalized
+    uplink: Network
+    #: Who has anything to send, as bits or else as 1 and 0; and each user's computation before it.
+    _payload: tuple[Vector, Vector | None]
+    #: The arguments that name one number, or one for each network of a stack.
+    _scalars: ClassVar[tuple[str, ...]] = ()
 
-    def _check(self, *names: str) -> None:
+    def _check(self, *names: str, infinite: bool = False) -> None:
         """Store the named fields as one checked value per user."""
-        if not isinstance(self.uplink, Uplink):
+        network = self.uplink
+        if not isinstance(network, Network):
             raise ValueError(
-                f"uplink is a {type(self.uplink).__name__}, not an Uplink. Build one with "
+                f"uplink is a {type(network).__name__}, not an Uplink. Build one with "
                 "CellFree().uplink(gains_db) or Uplink.from_gains(...)"
             )
-        self._store(**{name: per_user(name, getattr(self, name), self.uplink.users) for name in names})
+        for name in names:
+            values = per_user(name, getattr(self, name), network.users, network.count, infinite=infinite)
+            if not infinite and values.max() > _LARGEST:
+                raise ValueError(f"{name} is {values.max():g}; the limit is {_LARGEST:g}. Check the units")
+            self._store(**{name: values})
 
     def _normalize(self, bits: Vector | None = None, compute_time: Vector | None = None) -> None:
         """Leave out users with zero `bits`. Problems without payloads count one bit a user."""
-        users = self.uplink.users
-        bits = np.ones(users) if bits is None else bits
-        if not bits.any():
-            raise ValueError("every user is idle (zero bits, target or weight): there is nothing to solve")
-        unheard = (bits > 0) & (self.uplink.signal == 0)
-        if unheard.any():
-            raise ValueError(
-                f"user {unheard.argmax()} has no signal (its gain is 0), so no power gives it a rate. "
-                "Remove the user, or make it idle with zero bits"
-            )
-        compute_time = np.zeros(users) if compute_time is None else compute_time
-        self._store(normalized=Normalized.of(self.uplink, bits, compute_time))
+        bits = per_user("bits", 1.0, self.uplink.users, self.count) if bits is None else bits
+        self._store(_payload=(bits, compute_time))
+        if self.count is None:  # A bad member of a stack fails alone, when it is solved.
+            if not bits.any():
+                raise ValueError(
+                    "every user is idle (zero bits, target or weight): there is nothing to solve"
+                )
+            self.normalized  # noqa: B018  Building it checks the network.
 
-    def _checked_powers(self, powers: ArrayLike) -> Vector:
-        """A copy of `powers`, clipped if it is only just outside its limits. Idle users stay silent."""
-        limit = self.uplink.max_power
-        if type(powers) is np.ndarray and powers.shape == limit.shape and powers.dtype == limit.dtype:
-            clipped = np.minimum(powers, limit)
-            # The usual case, in the fewest calls: nobody is silent, and NaN fails the test.
-            if clipped[clipped > 0.0].tobytes() == powers.tobytes() and self._all_active():
-                return clipped
-        given = real_array("powers", powers)
-        if given.shape not in ((), limit.shape):
-            raise ValueError(f"powers has shape {given.shape}, but the network's is {limit.shape}")
-        given = np.broadcast_to(given, limit.shape)
-        clipped = np.clip(given, 0, limit)
-        inside = np.abs(given - clipped) <= VALIDITY * limit
-        if not inside.all():
-            at = np.unravel_index(inside.argmin(), inside.shape)
-            raise ValueError(f"power of user {at[-1]} is {given[at]:g} W, outside 0 to {limit[at]:g} W")
-        return clipped * self.normalized.active
+    @cached_property
+    def normalized(self) -> Normalized:
+        """The solvers' view. An adaptive receiver is frozen at full power in it."""
+        return Normalized.of(self.uplink, *self._payload)
 
-    def _all_active(self) -> bool:
-        return self.normalized.noise.size == self.normalized.active.size
+    @property
+    def count(self) -> int | None:
+        return self.uplink.count
+
+    @cached_property
+    def sending(self) -> Any:
+        """A mask of the users who aren't idle, or True if that is everyone."""
+        mask = self._payload[0] > 0
+        return True if mask.all() else mask
+
+    def program(self) -> Program:
+        """The same problem in the modelling language, as a start for one of your own."""
+        raise ValueError(f"{type(self).__name__} minimizes a difference, which no program can state")
+
+    @cached_property
+    def statement(self) -> Program:
+        """`program()`, built once."""
+        return self.program()
+
+    def evaluate(self, point: Any) -> Outcome:
+        """Everything that follows from the given powers, in watts. Idle users stay silent."""
+        powers = self.uplink.within_limits(point["powers"] if isinstance(point, Mapping) else point)
+        return self.outcome(powers if self.sending is True else powers * self.sending)
+
+    def outcome(self, powers: Vector) -> Outcome:
+        """`evaluate` for powers that are taken as they are, even past their limits."""
+        return Reception(powers, *self.uplink.receive(powers))  # type: ignore[return-value]
+
+    def on(self, network: Network) -> Self:
+        """The same problem on another network with as many users."""
+        return replace(self, uplink=network)  # type: ignore[type-var]
+
+    def __getitem__(self, index: Any) -> Self:
+        if self.count is None:
+            raise TypeError(f"this {type(self).__name__} is on one network, not on a stack")
+        parts = {name: one for name, one in self.arguments().items() if isinstance(one, np.ndarray | Network)}
+        return replace(self, **{name: one[index] for name, one in parts.items()})  # type: ignore[index,type-var]
 
     def __repr__(self) -> str:
-        shown = (f"{field.name}={_brief(getattr(self, field.name))}" for field in fields(self))  # type: ignore[arg-type]
+        shown = (
+            f"{name}={brief(one) if isinstance(one, np.ndarray) else one}"
+            for name, one in self.arguments().items()
+        )
         return f"{type(self).__name__}({', '.join(shown)})"
 
 
-def _brief(value: Any) -> str:
-    if not isinstance(value, np.ndarray):
-        return repr(value)
-    return f"{value.flat[0]:g}" if np.ptp(value) == 0 else np.array2string(value, threshold=6, separator=", ")
-
-
-class RateProblem(PowerProblem[Reception]):
-    """A power problem without payloads."""
-
-    def evaluate(self, point: ArrayLike) -> Reception:
-        """SINRs and rates at the given powers, in watts."""
-        powers = self._checked_powers(point)
-        return Reception(powers, *self.uplink.receive(powers)[:2])
+def each(number: Any) -> Any:
+    """A number, or one for each network of a stack, as a constant of a program."""
+    return number[:, None] if np.ndim(number) else number
 
 
 class UploadProblem(PowerProblem[Outcome]):
-    """A power problem in which each user uploads `bits`."""
+    """A power problem in which each user uploads `bits`, perhaps after computing."""
 
     bits: PerUser
 
-    def _upload(self, point: ArrayLike) -> tuple[Vector, Vector, Vector, Vector, Vector]:
-        powers = self._checked_powers(point)
-        sinr, rates, _ = self.uplink.receive(powers)
+    def outcome(self, powers: Vector) -> Outcome:
+        return Allocation(*self._upload(powers))  # type: ignore[return-value]
+
+    def _upload(self, powers: Vector) -> tuple[Vector, Vector, Vector, Vector, Vector, Vector, Vector, Any]:
+        sinr, rates, efficiency = self.uplink.receive(powers)
         if np.count_nonzero(rates) == rates.size:
             latency = self.bits / rates
-            return powers, sinr, rates, latency, powers * latency
-        # A silent user spends nothing. It takes no time if it is idle, and never finishes otherwise.
-        latency = np.divide(self.bits, rates, out=np.zeros_like(rates), where=rates > 0)
-        return (
-            powers,
-            sinr,
-            rates,
-            np.where((rates > 0) | (self.bits == 0), latency, np.inf),
-            powers * latency,
-        )
+            energy, duration = powers * latency, np.maximum.reduce(self.finish(latency), -1)
+            pilots = self._pilot_draw * duration[..., None]
+        else:
+            # A silent user spends nothing. It takes no time if it is idle, and never finishes otherwise.
+            latency = np.divide(self.bits, rates, out=np.zeros_like(rates), where=rates > 0)
+            energy, latency = powers * latency, np.where((rates > 0) | (self.bits == 0), latency, np.inf)
+            duration = self.finish(latency).max(-1)
+            pilots = self._pilot_draw * np.where(self._pilot_draw > 0, duration[..., None], 0)
+        if self.uplink.charged:
+            energy = self.uplink.data_share * energy + pilots
+        return powers, sinr, rates, efficiency, latency, energy, pilots, duration
+
+    def finish(self, latency: Vector) -> Vector:
+        """When each user is done."""
+        return latency if self._computing is None else self._computing + latency
+
+    @cached_property
+    def _computing(self) -> Vector | None:
+        seconds = self._payload[1]
+        return seconds if seconds is not None and seconds.any() else None
+
+    @cached_property
+    def _pilot_draw(self) -> Vector:
+        return self.uplink.pilot_draw * self.sending  # type: ignore[no-any-return]
+
+    def _costs(self) -> tuple[Expression, Expression, Expression]:
+        """Each user's upload time, the time when it is done, and its upload's energy."""
+        powers = Powers(self.uplink)
+        latency = self.bits / powers.rates
+        finish, energy = latency if self._computing is None else self._computing + latency, powers * latency
+        if self.uplink.charged:
+            energy = self.uplink.data_share * energy + self._pilot_draw * finish.max()
+        return latency, finish, energy
 
 
-class RoundProblem(UploadProblem[Allocation]):
-    """A problem about the cost of one round."""
+class WeightedProblem(UploadProblem[Allocation]):
+    """A trade of one round's energy against its time."""
 
-    def evaluate(self, point: ArrayLike) -> Allocation:
-        """Rates, latency and energy at the given powers, in watts."""
-        return Allocation(*self._upload(point))
+    energy_weight: float
+    latency_weight: float
+    _scalars = ("energy_weight", "latency_weight")
 
-    def _check_weights(self, energy_weight: float, latency_weight: float) -> None:
-        self._store(
-            energy_weight=number("energy_weight", energy_weight),
-            latency_weight=number("latency_weight", latency_weight),
-        )
-        if latency_weight == 0:
+    def _check_weights(self) -> None:
+        self._store(**{name: per_member(name, getattr(self, name), self.count) for name in self._scalars})
+        if not np.all(self.latency_weight):
             raise ValueError(
                 "latency_weight is 0: energy alone has no minimizer, because it keeps falling as the powers "
                 "tend to zero and the uploads never end. Give a positive latency_weight"

@@ -1,13 +1,14 @@
 """The data and arithmetic of problems that spend an energy budget and a latency budget."""
 
-from typing import TypeVar
+import math
+from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from problems.base import record
-from problems.checks import ZERO, PerUser, Vector, number
-from problems.networks.uplink import Uplink
+from problems.checks import ZERO, PerUser, Vector, per_member
+from problems.networks.base import Network
 from problems.power.allocation import BudgetAllocation
 from problems.power.base import UploadProblem
 
@@ -25,38 +26,54 @@ class BudgetProblem(UploadProblem[Outcome]):
     """
 
     unit = "rounds"
+    _scalars = ("energy_budget", "latency_budget")
 
-    uplink: Uplink
+    uplink: Network
     bits: PerUser
-    energy_budget: float
-    latency_budget: float
+    energy_budget: float = math.inf
+    latency_budget: float = math.inf
     compute_time: PerUser = ZERO
     compute_energy: PerUser = ZERO
 
     def __post_init__(self) -> None:
         self._check("bits", "compute_time", "compute_energy")
+        optional = self.limits_each_user
         self._store(
-            energy_budget=number("energy_budget", self.energy_budget, positive=True),
-            latency_budget=number("latency_budget", self.latency_budget, positive=True),
+            energy_budget=per_member(
+                "energy_budget", self.energy_budget, self.count, positive=True, infinite=optional
+            ),
+            latency_budget=per_member("latency_budget", self.latency_budget, self.count, positive=True),
         )
-        if not 1e-30 <= self.mean_power <= 1e30:
+        watts = np.asarray(self.mean_power)
+        if (extreme := (watts < 1e-30) | ((watts > 1e30) & np.isfinite(self.energy_budget))).any():
             raise ValueError(
-                f"energy_budget / latency_budget is {self.mean_power:g} W, outside 1e-30 to 1e30. "
+                f"energy_budget / latency_budget is {watts[extreme][0]:g} W, outside 1e-30 to 1e30. "
                 "Check the units: joules and seconds"
             )
         self._normalize(self.bits, self.compute_time)
 
     @property
-    def mean_power(self) -> float:
+    def limits_each_user(self) -> bool:
+        """Whether any user has a battery of its own."""
+        return False
+
+    @cached_property
+    def mean_power(self) -> Any:
         """The watts at which both budgets run out together."""
         return self.energy_budget / self.latency_budget
 
-    def _spend(self, point: ArrayLike) -> tuple[Vector, Vector, Vector, Vector, Vector, float, float]:
-        upload = self._upload(point)
-        latency, energy = upload[3:]
-        with np.errstate(divide="ignore"):
-            energy_rounds = self.energy_budget / (energy + self.compute_energy).sum(axis=-1)
-        return *upload, energy_rounds, self.latency_budget / (self.compute_time + latency).max(axis=-1)
+    def outcome(self, powers: Vector) -> Outcome:
+        upload = self._upload(powers)
+        spent, duration = upload[5] + self.compute_energy, upload[7]
+        if np.count_nonzero(spent) == spent.size:
+            energy_rounds = self._energy_rounds(spent)
+        else:
+            with np.errstate(divide="ignore", invalid="ignore"):
+                energy_rounds = self._energy_rounds(spent)
+        return BudgetAllocation(*upload, energy_rounds, self.latency_budget / duration)  # type: ignore[return-value]
+
+    def _energy_rounds(self, spent: Vector) -> Any:
+        return self.energy_budget / np.add.reduce(spent, -1)
 
 
 class GapProblem(BudgetProblem[Outcome]):

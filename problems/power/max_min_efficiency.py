@@ -1,15 +1,19 @@
+from typing import Any
+
 from problems.base import record
 from problems.checks import PerUser
-from problems.networks.uplink import Uplink
+from problems.language.expressions import Powers
+from problems.language.program import Program, maximize
+from problems.networks.base import Network
 from problems.power.allocation import Reception
-from problems.power.base import RateProblem
+from problems.power.base import PowerProblem
 
 
 @record
-class MaxMinEfficiency(RateProblem):
+class MaxMinEfficiency(PowerProblem[Reception]):
     """Give the least efficient user the most bits per joule::
 
-        maximize  min_j rate_j(powers) / (powers_j + circuit_power_j)   over  0 <= powers <= max_power
+        maximize  min_j rate_j(powers) / (powers_j + circuit_power_j)
 
     A baseline of Mahmoudi (2025). The answer depends heavily on `circuit_power`, in watts: always state it.
     """
@@ -17,18 +21,27 @@ class MaxMinEfficiency(RateProblem):
     maximize = True
     unit = "bit/J"
 
-    uplink: Uplink
+    uplink: Network
     circuit_power: PerUser
 
     def __post_init__(self) -> None:
         self._check("circuit_power")
         if not self.circuit_power.all():
             raise ValueError(
-                f"circuit_power of user {self.circuit_power.argmin()} is 0: efficiency then keeps rising as "
+                f"circuit_power of user {self.circuit_power.argmin() % self.uplink.users} is 0: efficiency then keeps rising as "
                 "the power tends to zero, and has no maximizer. Give a positive circuit_power"
             )
         self._normalize()
 
+    def _drain(self, powers: Any) -> Any:
+        if self.uplink.charged:
+            return self.uplink.data_share * powers + (self.circuit_power + self.uplink.pilot_draw)
+        return powers + self.circuit_power
+
+    def program(self) -> Program:
+        powers = Powers(self.uplink)
+        return maximize((powers.rates / self._drain(powers)).min())
+
     def objective(self, solution: Reception) -> float:
-        worst: float = (solution.rates / (solution.powers + self.circuit_power)).min(axis=-1)
+        worst: float = (solution.rates / self._drain(solution.powers)).min(axis=-1)
         return worst

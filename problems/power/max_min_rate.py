@@ -1,14 +1,18 @@
+import numpy as np
+
 from problems.base import record
-from problems.networks.uplink import Uplink
+from problems.language.expressions import Powers
+from problems.language.program import Program, maximize
+from problems.networks.base import Network
 from problems.power.allocation import Reception
-from problems.power.base import RateProblem
+from problems.power.base import PowerProblem
 
 
 @record
-class MaxMinRate(RateProblem):
+class MaxMinRate(PowerProblem[Reception]):
     """Give the worst user the best rate::
 
-        maximize  min_j rate_j(powers)   over  0 <= powers <= max_power
+        maximize  min_j rate_j(powers)
 
     Mahmoudi (2025), eq. 3.14.
     """
@@ -16,12 +20,14 @@ class MaxMinRate(RateProblem):
     maximize = True
     unit = "bit/s"
 
-    uplink: Uplink
+    uplink: Network
 
     def __post_init__(self) -> None:
         self._check()
         self._normalize()
 
+    def program(self) -> Program:
+        return maximize(Powers(self.uplink).rates.min())
+
     def objective(self, solution: Reception) -> float:
-        worst: float = solution.rates.min(axis=-1)
-        return worst
+        return np.minimum.reduce(solution.rates, -1)  # type: ignore[no-any-return]

@@ -1,24 +1,23 @@
-import numpy as np
-
 from problems.base import record
 from problems.checks import ZERO, PerUser
-from problems.networks.uplink import Uplink
+from problems.language.program import Program, minimize
+from problems.networks.base import Network
 from problems.power.allocation import Allocation
-from problems.power.base import RoundProblem
+from problems.power.base import UploadProblem
 
 
 @record
-class MinMaxLatency(RoundProblem):
+class MinMaxLatency(UploadProblem[Allocation]):
     """Finish the round's slowest upload as early as possible::
 
-        minimize  max_j (compute_time_j + bits_j / rate_j(powers))   over  0 <= powers <= max_power
+        minimize  max_j (compute_time_j + bits_j / rate_j(powers))
 
     Mahmoudi (2025), eq. 5.58.
     """
 
     unit = "s"
 
-    uplink: Uplink
+    uplink: Network
     bits: PerUser
     compute_time: PerUser = ZERO
 
@@ -26,5 +25,9 @@ class MinMaxLatency(RoundProblem):
         self._check("bits", "compute_time")
         self._normalize(self.bits, self.compute_time)
 
+    def program(self) -> Program:
+        _, finish, _ = self._costs()
+        return minimize(finish.max())
+
     def objective(self, solution: Allocation) -> float:
-        return np.maximum.reduce(self.compute_time + solution.latency, -1)  # type: ignore[no-any-return]
+        return solution.duration

@@ -1,31 +1,45 @@
+from dataclasses import fields
+
 import numpy as np
-from numpy.typing import ArrayLike
 
 from problems.base import VALIDITY
+from problems.checks import Mask
 from problems.power.allocation import BudgetAllocation
-from problems.power.budgets import GapProblem
+from problems.power.budgets import BudgetProblem, GapProblem
+from problems.power.max_rounds import MaxRounds
 
 
 class RoundGap(GapProblem[BudgetAllocation]):
     """Make both budgets last equally long, with nobody finishing early::
 
-        minimize   |energy_rounds - latency_rounds|   over  0 <= powers <= max_power
+        minimize   |energy_rounds - latency_rounds|
         such that  every user with bits finishes when the round ends
 
     Mahmoudi (2025), eq. 5.46, with 5.46d held tight: without that, wasting both budgets closes the gap too.
     """
 
-    def evaluate(self, point: ArrayLike) -> BudgetAllocation:
-        """Rates, costs and rounds at the given powers, in watts."""
-        return BudgetAllocation(*self._spend(point))
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        pilots = self._pilot_draw.sum(axis=-1)
+        if self.uplink.charged and self.count is None and pilots >= self.mean_power:
+            raise ValueError(
+                f"the pilots alone draw {pilots:.3g} W, and the budgets allow {self.mean_power:.3g} W, so they "
+                "never run out together. Lower the pilots' power, or use MaxRounds"
+            )
+
+    def most_rounds(self) -> MaxRounds:
+        """The problem on the same data whose deadline is the optimal one here too, unless pilots are charged."""
+        return MaxRounds(**{field.name: getattr(self, field.name) for field in fields(BudgetProblem)})
+
+    def early(self, solution: BudgetAllocation) -> Mask:
+        """Who is done before the round ends. This is judged on the upload, which computation can dwarf."""
+        end = np.asarray(solution.duration)[..., None]
+        allowed = (end - self.compute_time) * (1 - VALIDITY) - 4 * np.spacing(end)
+        return self.sending & (solution.latency < allowed)  # type: ignore[no-any-return]
 
     def violation(self, solution: BudgetAllocation) -> str | None:
-        finish = self.compute_time + solution.latency
-        end = finish.max(axis=-1, keepdims=True)
-        early = self.normalized.active & (finish < end * (1 - VALIDITY))
-        if not early.any():
+        if not (early := self.early(solution)).any():
             return None
         at = np.unravel_index(early.argmax(), early.shape)
-        return (
-            f"user {at[-1]} finishes at {finish[at]:.7g} s, before the round ends at {end[at[:-1]][0]:.7g} s"
-        )
+        finish, end = self.finish(solution.latency)[at], np.asarray(solution.duration)[at[:-1]]
+        return f"user {at[-1]} finishes at {finish:.12g} s, before the round ends at {end:.12g} s"

@@ -144,7 +144,7 @@ def test_a_users_own_schedule_is_judged():
 def follow(rule, drops):
     widths = []
     for seen in range(len(drops) + 1):
-        widths.append(rule.width(widths, drops[:seen]))
+        widths.append(rule.next_width(widths, drops[:seen]))
     return widths
 
 

@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 from scipy.optimize import brentq, minimize_scalar
 
-from problems import BalancedAllocation, BalancedWeight, WeightedEnergyLatency
+from problems import BalancedAllocation, BalancedWeight
 from problems.checks import Vector
 
 _STRIDE = 2.0
@@ -21,16 +21,17 @@ class _Balanced(Exception):
     """Ends the root search: the budgets already agree as closely as an inner solver can tell."""
 
 
-def search_weight(
-    problem: BalancedWeight, inner: Callable[[WeightedEnergyLatency], Vector]
-) -> tuple[Vector, float]:
-    """The powers and weight with the least gap. If `inner` runs out of time, the best so far."""
+def search_weight(problem: BalancedWeight, inner: Callable[[float], Vector]) -> tuple[Vector, float]:
+    """The powers and weight with the least gap. `inner` gives the powers for a weight.
+
+    If it runs out of time, the answer is the best so far.
+    """
     tried: dict[float, BalancedAllocation] = {}
 
     def imbalance(log_weight: float) -> float:
         if log_weight not in tried:
             theta = math.exp(log_weight)
-            tried[log_weight] = problem.evaluate((inner(problem.weighted(theta)), theta))
+            tried[log_weight] = problem.evaluate((inner(theta), theta))
         excess = math.log(tried[log_weight].energy_rounds / tried[log_weight].latency_rounds)
         if abs(excess) < 1e-9:
             raise _Balanced

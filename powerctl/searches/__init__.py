@@ -1,0 +1,1 @@
+"""Searches around any backend: they call a solver many times, and know none."""

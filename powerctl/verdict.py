@@ -1,0 +1,192 @@
+"""The judge: the objective from the point, the bound from the certificate, and no trust in either's source."""
+
+import math
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from powerctl.backend import Candidate
+from powerctl.result import Result, Status
+from problems import Problem, Program, RoundGap
+from problems.base import VALIDITY
+from problems.certificates import KINDS, Unfit
+from problems.checks import Mask, Matrix
+from problems.language.diagnosis import why_not_convex
+from problems.subclasses import rescored, stated
+
+#: The native solver's result on a problem, or None if it has none. It grades answers without a certificate.
+Grader = Callable[[Problem[Any]], Result[Any] | None]
+
+#: A point may beat a bound by this much, for the rounding in its own objective.
+ROUNDING = 1e-11
+
+
+def verdict(result: Result[Any], answer: Candidate, grader: Grader) -> Result[Any]:
+    """Fill in a `result` that so far names only its problem, backend, time and tolerance.
+
+    ``answer.bound`` is believed, so the caller must have removed it from anyone else's answer. If the answer
+    has no point, ``result.message`` may say why.
+    """
+    problem = stated(result.problem)
+    try:
+        if answer.point is None and (result.message or answer.certificate):
+            raise ValueError(result.message or "there is no point, and no proof that none is valid")
+        solution, objective = score(problem, answer.point)
+        if nested := problem.nested(solution):
+            return _nested(result, solution, objective, nested, answer, grader)
+    except (ValueError, TypeError, ArithmeticError) as error:
+        return _refuted(result, problem, _evidence(problem, answer, grader), str(error))
+    result.status, result.solution, result.objective = Status.FEASIBLE, solution, objective
+    if rescored(problem):
+        result.message = f"{type(problem).__name__} scores points in its own way, so no proof applies. State that in program()"
+    elif isinstance(problem, Program) and not problem.convex:
+        result.message = why_not_convex(problem)
+        if answer.bound is not None:
+            _grade(result, problem, answer)
+    else:
+        _grade(result, problem, _evidence(problem, answer, grader))
+    return result
+
+
+def score(problem: Problem[Any], point: Any) -> tuple[Any, float]:
+    """The solution and objective of a valid point. Raises ValueError for any other."""
+    solution = problem.evaluate(point)
+    objective = problem.objective(solution)
+    if isinstance(objective, np.ndarray) and objective.ndim:
+        raise ValueError(
+            f"the point has a leading axis of shape {objective.shape}; the judge takes one at a time"
+        )
+    if violation := problem.violation(solution):
+        raise ValueError(f"the point is not valid: {violation}")
+    if not math.isfinite(objective):
+        raise ValueError(f"the point's objective is {objective}")
+    return solution, float(objective)
+
+
+def _evidence(problem: Problem[Any], answer: Candidate, grader: Grader) -> Candidate:
+    if answer.certificate is not None or answer.bound is not None:
+        return answer
+    native = grader(problem)
+    if native is None:
+        return answer
+    return Candidate(answer.point, native.certificate, None if native.certificate else native.bound)
+
+
+def _refuted(result: Result[Any], problem: Problem[Any], answer: Candidate, reason: str) -> Result[Any]:
+    """Without a valid point, the problem is infeasible if the certificate shows it, and else the backend failed."""
+    result.message, certificate = reason, answer.certificate
+    if certificate is not None and type(certificate) in KINDS and not rescored(problem):
+        try:
+            if why := certificate.refutation(problem):
+                result.status, result.certificate, result.message = Status.INFEASIBLE, certificate, why
+        except ValueError:
+            pass
+    return result
+
+
+def _grade(result: Result[Any], problem: Problem[Any], answer: Candidate) -> None:
+    certificate, bound, solution = answer.certificate, answer.bound, result.solution
+    network = getattr(problem, "uplink", None)
+    try:
+        if certificate is not None:
+            if type(certificate) not in KINDS:
+                raise Unfit(f"a {type(certificate).__name__} is no kind of certificate that the judge knows")
+            bound = certificate.bound(problem, solution)
+            if bound != bound:
+                raise Unfit("the certificate proves nothing")
+    except ValueError as error:
+        bound, result.message = None, str(error)
+    if network is not None and network.adaptive:
+        if bound is None:
+            result.message = _NO_JOINT_PROOF if network.receiver.best else "this receiver has no joint proof"
+        result.message = ". ".join(filter(None, [result.message, network.receiver.caveat]))
+    if bound is None:
+        return
+    bound, objective = float(bound), result.objective or 0.0
+    scale = problem.gap_scale(solution)
+    lead = _lead(problem, objective, bound, scale)
+    if lead > ROUNDING:
+        # It may lean on the constraints' tolerance. Past what that explains, our mathematics is wrong.
+        eased = bound if certificate is None else float(certificate.bound(problem, solution, VALIDITY))
+        if _lead(problem, objective, eased, scale) > (ROUNDING if certificate else VALIDITY):
+            result.status, result.solution, result.objective = Status.FAILED, None, None
+            result.message = (
+                f"a valid point scores {objective:.12g} and so beats the proven bound {bound:.12g}. "
+                "This is a fault in fl-powerctl: please report it, with the problem from pc.save"
+            )
+            warnings.warn(result.message, RuntimeWarning, stacklevel=2)
+            return
+    # Unsigned: a point that gains from the constraints' tolerance is no optimum either.
+    result.bound, result.gap, result.certificate = bound, abs(lead), certificate
+    if abs(lead) <= result.tolerance:
+        result.status = Status.OPTIMAL
+        if isinstance(problem, Program) and not problem.convex:
+            result.message = ""
+
+
+_NO_JOINT_PROOF = (
+    "only MinMaxLatency, MaxMinRate, MaxRounds and MinPower have a proof for powers and receiver together. "
+    "For one about a fixed receiver, solve on uplink.frozen(powers)"
+)
+
+
+def _lead(problem: Problem[Any], objective: float, bound: float, scale: float | None) -> float:
+    """By how much the objective is better than the bound, relatively. It is negative if it is worse."""
+    ahead = objective - bound if problem.maximize else bound - objective
+    if scale is None:
+        scale = max(abs(objective), abs(bound))
+    if not ahead:
+        return 0.0
+    return float(ahead / scale) if 0 < scale < math.inf else math.copysign(math.inf, ahead)
+
+
+def _nested(
+    result: Result[Any],
+    solution: Any,
+    objective: float,
+    nested: tuple[Problem[Any], Any],
+    answer: Candidate,
+    grader: Grader,
+) -> Result[Any]:
+    """A distance, whose bound is 0. The certificate proves the point valid: it solves an inner problem."""
+    problem = result.problem
+    blank: Result[Any] = Result(nested[0], result.backend, Status.FAILED, 0.0, None)
+    inner = verdict(blank, Candidate(nested[1], answer.certificate), grader)
+    if inner.status != Status.OPTIMAL:
+        short = (
+            f"it is {inner.gap:.1e} short of solving"
+            if inner.gap
+            else f"{inner.message}, so it may not solve"
+        )
+        raise ValueError(f"the point is not valid: {short} {inner.kind.__name__}")
+    result.status, result.solution, result.objective = Status.FEASIBLE, solution, objective
+    if not rescored(problem):
+        adaptive = problem.uplink.adaptive  # type: ignore[attr-defined]
+        _grade(result, problem, Candidate(None, bound=None if adaptive else 0.0))
+    result.certificate = inner.certificate
+    return result
+
+
+def stacked_verdict(problem: Any, answer: Candidate, tolerance: float) -> tuple[Matrix, Matrix, Mask]:
+    """For the native answer on a stack: the powers; their objectives, bounds and gaps; and which are optimal.
+
+    The rest is left to `verdict`, which says why.
+    """
+    limit = problem.uplink.max_power
+    valid = problem.normalized.usable() & ((answer.point > 0) & (answer.point <= limit)).all(-1)
+    solution = problem.evaluate(
+        answer.point if valid.all() else np.where(valid[:, None], answer.point, limit)
+    )
+    if isinstance(problem, RoundGap):  # The only one of these problems with a constraint.
+        valid &= ~problem.early(solution).any(-1)
+    assert answer.certificate is not None
+    objectives, bounds = np.broadcast_arrays(
+        problem.objective(solution), answer.certificate.bound(problem, solution)
+    )
+    scales = problem.gap_scale(solution)
+    leads = (objectives - bounds) / (np.maximum(objectives, bounds) if scales is None else scales)
+    leads *= 1 if problem.maximize else -1
+    proven = valid & (leads <= ROUNDING) & (-leads <= tolerance)
+    return solution.powers, np.array([objectives, bounds, abs(leads)]), proven

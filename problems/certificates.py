@@ -1,0 +1,309 @@
+"""Certificates: data from which a bound on a problem's optimum follows, with no search.
+
+Any data gives a true bound, and good data gives a tight one. Every bound allows for its own rounding.
+Most rest on one fact about a user's SINR, ``power / heard``. What it hears rises with every power, but less
+than in proportion, since noise is part of it. So take any two power vectors X and P, and the user with the
+least ratio X_j / P_j. If that ratio is at most 1, this user's SINR is no higher under X. In short:
+
+    (*) To give every user a higher SINR than P does, X must exceed P everywhere.
+
+That also holds for the best receiver of a family, if each power vector gets its own.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
+
+import numpy as np
+
+from problems.base import VALIDITY, Problem
+from problems.checks import Vector, real_array
+from problems.discrete.block_assignment import BlockAssignment
+from problems.language.diagnosis import conflict
+from problems.language.form import EDGE, Local, StandardForm, totals
+from problems.language.program import Program
+from problems.power.base import PowerProblem
+from problems.power.budgets import GapProblem
+from problems.power.max_min_rate import MaxMinRate
+from problems.power.max_rounds import MaxRounds
+from problems.power.max_sum_rate import MaxSumRate
+from problems.power.min_max_latency import MinMaxLatency
+from problems.power.min_power import MinPower
+from problems.power.round_gap import RoundGap
+
+
+def rounding(terms: int) -> float:
+    """The most relative error of a sum of so many positive terms, and of 30 more operations."""
+    return (terms + 30) * 2.0**-53
+
+
+class Unfit(ValueError):
+    """The certificate proves nothing about this problem, for the reason given."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Certificate(ABC):
+    """The evidence for a bound. The judge accepts the kinds in this module, and no subclass of them."""
+
+    @abstractmethod
+    def bound(self, problem: Any, known: Any = None, slack: float = 0.0) -> Any:
+        """No point is better than this, if it meets the constraints to a relative `slack`.
+
+        `known` is any solution that the problem has evaluated, which may save work. On a stack of networks
+        there is a bound for each, and NaN where nothing is proven.
+        """
+
+    def refutation(self, problem: Any) -> str | None:
+        """Why no point is valid, if that follows."""
+        return None
+
+    def __getitem__(self, member: Any) -> Self:
+        return replace(self, **{field.name: getattr(self, field.name)[member] for field in fields(self)})
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Tangent(Certificate):
+    """Any `point` of a convex program's standard form, and a multiplier for each row but the objective.
+
+    With multipliers of at least 0, the Lagrangian ``row_0 + multipliers @ rows`` is at most the objective at
+    every valid point. It is convex, so it lies above its tangent plane at `point`. So the least value of
+    that plane over the box of all unknowns is a bound. Without ``row_0``, the same argument shows that some
+    constraint is broken everywhere, if the least value is positive.
+    """
+
+    point: Vector
+    multipliers: Vector
+
+    def bound(self, problem: Any, known: Any = None, slack: float = 0.0) -> Any:
+        program = _program(problem)
+        least = self._least(program.form, 1.0, slack)
+        with np.errstate(over="ignore"):
+            return np.exp(-least if program.maximize else least)
+
+    def refutation(self, problem: Any) -> str | None:
+        program = _program(problem)
+        return conflict(program, self.multipliers) if self._least(program.form, 0.0, VALIDITY) > 0 else None
+
+    def _least(self, form: StandardForm, objective: float, slack: float) -> Any:
+        stacked = form.network.noise.shape[:-1]
+        point = _data("point", self.point, (*stacked, form.columns))
+        given = _data("multipliers", self.multipliers, (*stacked, form.rows - 1))
+        multipliers = np.concatenate([np.full((*stacked, 1), objective), np.clip(given, 0, 1e100)], axis=-1)
+        if not form.convex and multipliers[..., ~form.convex_rows].any():
+            raise Unfit("a tangent bounds only what is convex")
+        point = np.clip(point, -EDGE, form.ceiling)
+        with np.errstate(all="ignore"):
+            local = form.at(point)
+            slopes, sizes = form.gradient(local, multipliers)
+            # Helpers and power limits hold exactly, so only the constraints get the slack. A point with
+            # rounded weights is still a tangent, of the same rows but for the error in their values.
+            unit = rounding(form.columns + form.rows + len(form.term_rows))
+            rows = local.rows - unit * _magnitudes(form, local) - slack * (1 + slack) * (form.owners >= 0)
+            down, up = -EDGE - point, form.ceiling - point
+            drops = np.minimum((slopes + unit * sizes) * down, (slopes - unit * sizes) * up)
+            return np.vecdot(multipliers, rows) + drops.sum(axis=-1) * (1 + unit)
+
+
+def _magnitudes(form: StandardForm, local: Local) -> Vector:
+    """The size of the numbers that were summed into each row. The 8 covers the logarithms' own inputs."""
+    entries = abs(form.exponents) * (abs(local.atoms) + 1)[..., form.entry_atoms]
+    terms = abs(form.constants) + totals(entries, form.entry_terms, len(form.term_rows)) + 8
+    return totals(local.weights * terms, form.term_rows, form.rows)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Bracket(Certificate):
+    """Any positive `powers`, for `MinMaxLatency`, `MaxMinRate` and `MaxRounds`.
+
+    To end the round before the first user does under them, everyone needs a higher SINR, so by (*) more
+    power. If they use up a power limit, that is impossible. If they use only a share of it, scaling them up
+    to the limit would speed no upload up by more than the inverse of that share. And in any case more power
+    for all costs each user more energy, so it can't buy more rounds than they do.
+    """
+
+    powers: Vector
+
+    def bound(self, problem: Any, known: Any = None, slack: float = 0.0) -> Any:
+        if not isinstance(problem, MinMaxLatency | MaxMinRate | MaxRounds):
+            raise Unfit(f"a Bracket says nothing about {type(problem).__name__}")
+        outcome, unit = _outcome(problem, self.powers, known)
+        if isinstance(problem, MaxMinRate):
+            return np.maximum.reduce(outcome.rates, -1) / _share(problem, outcome) * (1 + unit)
+        earliest = _earliest(problem, outcome, _share(problem, outcome), unit)
+        if isinstance(problem, MinMaxLatency):
+            return earliest
+        in_time = problem.latency_budget / earliest
+        if problem.uplink.charged:  # A shorter round then saves the pilots' energy.
+            return in_time * (1 + unit)
+        as_fast = problem.latency_budget / _earliest(problem, outcome, 1.0, unit)
+        return np.minimum(in_time, np.maximum(as_fast, outcome.energy_rounds)) * (1 + 2 * unit)
+
+
+def _share(problem: PowerProblem[Any], outcome: Any) -> Any:
+    """How much of a power limit is used, up to 1."""
+    share = problem.uplink.loudness(outcome.powers)
+    return np.minimum(share, 1.0) if share.ndim else min(share, 1.0)
+
+
+def _earliest(problem: Any, outcome: Any, share: Any, unit: float) -> Any:
+    """When the first user would be done, if each upload took that `share` of its time."""
+    latency = (
+        outcome.latency
+        if not np.ndim(share) and share == 1
+        else outcome.latency * np.asarray(share)[..., None]
+    )
+    finish = problem.finish(latency)
+    if problem.sending is True:
+        first = np.minimum.reduce(finish, -1)
+        return (first if finish is latency else np.maximum(first, problem.compute_time.max(-1))) * (1 - unit)
+    first = finish.min(-1, where=problem.sending, initial=np.inf)
+    return np.maximum(first, problem.compute_time.max(-1)) * (1 - unit)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Ceiling(Certificate):
+    """Two positive power vectors, for `RoundGap` where energy outlasts time.
+
+    No round ends before the time T that `powers` prove as a `Bracket`. Under `louder`, every user must
+    finish by T, or else be at its own limit. A valid point ends at T or later with all users together, so
+    by (*) it has no more power than `louder` anywhere, and it costs no more energy. So it has at least the
+    energy rounds of `louder`, and at most the latency rounds of T.
+    """
+
+    powers: Vector
+    louder: Vector
+
+    def bound(self, problem: Any, known: Any = None, slack: float = 0.0) -> Any:
+        if not isinstance(problem, RoundGap) or problem.uplink.charged or problem.uplink.adaptive:
+            raise Unfit("a Ceiling bounds only RoundGap, with a fixed receiver and free pilots")
+        fastest, unit = _outcome(problem, self.powers, known)
+        louder, _ = _outcome(problem, self.louder, known)
+        earliest = _earliest(problem, fastest, _share(problem, fastest), unit)
+        covered = louder.latency * (1 + unit) <= np.asarray(earliest)[..., None] - problem.compute_time
+        covered |= (louder.powers >= problem.uplink.max_power) | (problem.bits == 0)
+        spare = louder.energy_rounds * (1 - 2 * unit) - problem.latency_budget / earliest * (1 + unit)
+        # Users who may finish a little early can, near the interference limit, spend far more.
+        return np.where(covered.all(axis=-1) & (spare > 0) & (not slack), spare, 0.0)[()]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class LowerPowers(Certificate):
+    """Any `powers` under which no user's SINR is above its target, for `MinPower`.
+
+    Powers that meet the targets give everyone at least these SINRs, so by (*) they are at least these. That
+    bounds their sum. If these already pass a power limit, no point is valid.
+    """
+
+    powers: Vector
+
+    def _outcome(self, problem: Any, known: Any, slack: float) -> tuple[Any, Any, float]:
+        if not isinstance(problem, MinPower):
+            raise Unfit(f"LowerPowers say nothing about {type(problem).__name__}")
+        outcome, unit = _outcome(problem, self.powers, known)
+        # If a SINR is too high, nothing is proven. Shrinking the powers would lower it, but that is a search.
+        return outcome, (outcome.sinr * (1 + unit) <= problem.sinr_targets * (1 - slack)).all(axis=-1), unit
+
+    def bound(self, problem: Any, known: Any = None, slack: float = 0.0) -> Any:
+        outcome, below, unit = self._outcome(problem, known, slack)
+        return outcome.powers.sum(axis=-1) * (1 - unit) * below
+
+    def refutation(self, problem: Any) -> str | None:
+        outcome, below, unit = self._outcome(problem, None, VALIDITY)
+        network, loudness = problem.uplink, problem.uplink.loudness(outcome.powers)
+        if not (below and loudness > 1 + unit):
+            return None
+        if loudness > 1e30:
+            return "interference: no powers, even 1e30 times the limits, reach these sinr_targets. Lower them"
+        if network.shared_limits is None:
+            user = (outcome.powers / network.max_power).argmax()
+            who, limit = f"user {user}", network.max_power[user]
+        else:
+            ap = (network.shared_limits @ outcome.powers).argmax()
+            who, limit = f"AP {ap}", network.ap_power[ap]
+        need = f"at least {loudness * limit:.4g} W and has" if loudness > 1.001 else "more than its"
+        cure = f"Lower the sinr_targets or raise {network.limit_name}"
+        return f"power limit: {who} needs {need} {limit:.6g} W. {cure}"
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Isolation(Certificate):
+    """No data, for `MaxSumRate`: no user beats the rate that it has alone, at its power limit."""
+
+    def bound(self, problem: Any, known: Any = None, slack: float = 0.0) -> Any:
+        if not isinstance(problem, MaxSumRate) or problem.uplink.adaptive:
+            raise Unfit("Isolation bounds only MaxSumRate, with a fixed receiver")
+        network = problem.normalized.written_out()
+        alone = np.log1p(1 / (network.coupling.diagonal(0, -2, -1) + network.noise))
+        total = (
+            np.vecdot(problem.weights[..., network.active], alone) * problem.uplink.bandwidth / math.log(2)
+        )
+        return total * (1 + rounding(network.users))
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Balance(Certificate):
+    """No data, for the problems that minimize the distance between two numbers of rounds: it is at least 0."""
+
+    def bound(self, problem: Any, known: Any = None, slack: float = 0.0) -> Any:
+        if not isinstance(problem, GapProblem):
+            raise Unfit(f"{type(problem).__name__} minimizes no distance")
+        return 0.0
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class BlockPrices(Certificate):
+    """A price of at least 0 on each block, for `BlockAssignment`.
+
+    An assigned pair is worth its block's price plus its user's profit at that price. Each block and each
+    user is in one pair at most, so the total is at most all the prices plus each user's best profit.
+    """
+
+    prices: Vector
+
+    def bound(self, problem: Any, known: Any = None, slack: float = 0.0) -> Any:
+        if not isinstance(problem, BlockAssignment):
+            raise Unfit(f"BlockPrices say nothing about {type(problem).__name__}")
+        prices = np.maximum(_data("prices", self.prices, problem.values.shape[1:]), 0)
+        total = prices.sum() + (problem.values - prices).max(axis=1, initial=0).sum()
+        return total * (1 + rounding(sum(problem.values.shape)))
+
+
+#: The only kinds that the judge believes.
+KINDS = (Tangent, Bracket, Ceiling, LowerPowers, Isolation, Balance, BlockPrices)
+
+
+def _data(name: str, values: Any, shape: tuple[int, ...]) -> Vector:
+    array = real_array(f"the certificate's {name}", values)
+    if array.shape != shape:
+        raise Unfit(f"the certificate's {name} has shape {array.shape}, but this problem needs {shape}")
+    return array
+
+
+def _program(problem: Problem[Any]) -> Program:
+    if not isinstance(problem, Program | PowerProblem) or isinstance(problem, GapProblem):
+        raise Unfit(f"{type(problem).__name__} is no program")
+    if problem.uplink and problem.uplink.adaptive:
+        raise Unfit(
+            "with a receiver that follows the powers, the SINRs are not concave, so no tangent bounds them"
+        )
+    return problem.statement if isinstance(problem, PowerProblem) else problem
+
+
+def _outcome(problem: PowerProblem[Any], powers: Any, known: Any) -> tuple[Any, float]:
+    """What the certificate's powers lead to, and the most relative error in that."""
+    network = problem.uplink
+    unit = rounding(network.users)
+    if network.adaptive:
+        if not network.receiver.best:  # type: ignore[attr-defined]
+            raise Unfit("this receiver isn't the best of a family, so other powers may gain from their own")
+        unit += 1e-11  # A receiver's own algebra loses a few more digits.
+    if known is not None and type(powers) is np.ndarray and powers.tobytes() == known.powers.tobytes():
+        return known, unit
+    powers = _data("powers", powers, network.max_power.shape) * problem.sending
+    fractions = powers / network.max_power
+    usable = ((fractions >= 1e-100) & (fractions <= 1e100)).all(axis=-1, where=problem.sending)
+    if not network.count and not usable:
+        raise Unfit("the certificate's powers must be from 1e-100 to 1e100 times their limits")
+    with np.errstate(all="ignore"):
+        return problem.outcome(np.where(usable[..., None], powers, np.nan)), unit

@@ -10,7 +10,7 @@ from powerctl.radio.limits import positive, within
 from problems.checks import whole_number
 
 if TYPE_CHECKING:
-    from powerctl.radio.slots import Rules
+    from powerctl.radio.slots import SlotRules
 
 _ALOHA_DOUBLINGS = 6
 
@@ -45,17 +45,17 @@ class RandomAccess(ABC):
             whole_number("slot_limit", self.slot_limit, high=10**15)
 
     @abstractmethod
-    def rules(self) -> Rules:
+    def rules(self) -> SlotRules:
         """The settings, as the slot loop takes them."""
 
     def _rules(
         self, times: tuple[float, float, float], window: int, doublings: int, *, freeze: bool
-    ) -> Rules:
+    ) -> SlotRules:
         # Imported here so that describing a radio doesn't load Numba.
-        from powerctl.radio.slots import Rules
+        from powerctl.radio.slots import SlotRules
 
         # The casts keep the loop to one compiled signature.
-        return Rules(
+        return SlotRules(
             idle_time=float(times[0]),
             success_time=float(times[1]),
             collision_time=float(times[2]),
@@ -77,7 +77,7 @@ class Aloha(RandomAccess):
     backoff: bool = True
     """After n collisions in a row, wait a uniform 0 to ``2**min(n, 6) - 1`` slots."""
 
-    def rules(self) -> Rules:
+    def rules(self) -> SlotRules:
         slot = self.packet_time
         return self._rules((slot, slot, slot), 1, _ALOHA_DOUBLINGS if self.backoff else 0, freeze=False)
 
@@ -111,7 +111,7 @@ class Csma(RandomAccess):
                 f"max_window ({self.max_window}) must be min_window ({self.min_window}) times a power of two"
             )
 
-    def rules(self) -> Rules:
+    def rules(self) -> SlotRules:
         collision = self.packet_time + self.difs
         success = collision + self.sifs + self.packet_time * self.ack_bits / self.packet_bits
         doublings = int(self.max_window // self.min_window).bit_length() - 1

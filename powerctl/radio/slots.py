@@ -1,6 +1,6 @@
 """The slot loop of a shared channel, compiled with Numba.
 
-Slotted ALOHA and CSMA/CA differ only in their `Rules`: how long each kind of slot lasts, how wide the
+Slotted ALOHA and CSMA/CA differ only in their `SlotRules`: how long each kind of slot lasts, how wide the
 backoff window is, and whether counters freeze while the channel is busy.
 """
 
@@ -23,7 +23,7 @@ _RECOVERY_STEP = 1 / 20
 _NO_COUNTER = -1
 
 
-class Rules(NamedTuple):
+class SlotRules(NamedTuple):
     idle_time: float
     success_time: float
     collision_time: float
@@ -75,7 +75,7 @@ def _failures(probability: float, rng: np.random.Generator) -> int:
 
 @kernel
 def play(
-    rules: Rules,
+    rules: SlotRules,
     queues: Queues,
     packets: Counts,
     ready: Floats,

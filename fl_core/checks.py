@@ -1,15 +1,18 @@
 """Checks of arguments. Each is written so that NaN fails it."""
 
 import math
-from numbers import Integral, Real
+from numbers import Real
+from typing import Any
 
 
 def check_count(name: str, value: object, least: int = 1, most: float = math.inf) -> int:
     """The value as an int. 4 and 4.0 are whole numbers; True and "4" are not."""
-    if isinstance(value, Real) and not isinstance(value, bool):
-        whole = isinstance(value, Integral) or float(value).is_integer()
-        if whole and least <= (count := math.floor(value)) <= most:
-            return int(count)
+    number: Any = value
+    whole = (
+        isinstance(value, Real) and not isinstance(value, bool) and abs(number) < math.inf and number % 1 == 0
+    )
+    if whole and least <= number <= most:
+        return int(number)
     span = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
     raise ValueError(f"{name} must be a whole number {span}, not {value!r}")
 

@@ -88,7 +88,7 @@ class _FeedbackCoder(Coder):
         self.dropped: FloatArray = np.zeros((users, size))
 
     def payload(self, user: int, update: FloatArray) -> FloatArray:
-        return np.add(update, self.dropped[user])
+        return np.asarray(update + self.dropped[user])
 
     def receive(self, user: int, payload: FloatArray, message: bytes, codec: Codec) -> FloatArray:
         decoded = codec.decode(message, self.size)
@@ -104,7 +104,7 @@ class _InnovationCoder(Coder):
         self.held: FloatArray = np.zeros((users, size))
 
     def payload(self, user: int, update: FloatArray) -> FloatArray:
-        return np.subtract(update, self.held[user])
+        return np.asarray(update - self.held[user])
 
     def receive(self, user: int, payload: FloatArray, message: bytes, codec: Codec) -> FloatArray:
         if message:

@@ -13,6 +13,9 @@ from typing import Any
 
 import numpy as np
 
+_LIBRARIES = ("fl_core.", "builtins", "typing", "abc")
+_MACHINERY = ("__", "_abc_", "_is_protocol", "_is_runtime_protocol")
+
 
 class Fingerprint:
     """Walks the settings once. It digests each, and finds the objects in them that have a state."""
@@ -107,7 +110,15 @@ def is_constant(value: object) -> bool:
         # A container that starts empty is there to be filled during the run.
         held = (getattr(value, one.name) for one in fields(value))
         return not any(isinstance(item, dict | list | set) and not item for item in held)
-    return not getattr(value, "__dict__", None) and not getattr(value, "__slots__", None)
+    # A counter can start as its class's attribute, and become the object's own only in the first round.
+    own = [kind for kind in type(value).__mro__ if not kind.__module__.startswith(_LIBRARIES)]
+    declared = [
+        name
+        for kind in own
+        for name, item in vars(kind).items()
+        if not (name.startswith(_MACHINERY) or inspect.isroutine(item) or isinstance(item, property))
+    ]
+    return not (declared or getattr(value, "__dict__", None))
 
 
 def unsaveable(name: str, value: object) -> ValueError:

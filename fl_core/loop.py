@@ -118,7 +118,8 @@ class Loop:
         try:
             offered = self.channel.choose()
         except LinkError as error:
-            return self.fail(error)
+            self.fail(error)
+            return None
         chosen = self.active.copy() if offered is None else self.active & as_mask(offered, len(self.active))
         if self.rules.selection and chosen.any():
             batteries = None if self.ledger.batteries is None else self.ledger.batteries.copy()
@@ -145,11 +146,13 @@ class Loop:
                 heard = turn.chosen & self.active & (delivery.delivered | (uploads.bits == 0))
                 self.learner.apply(heard)
         except Diverged as error:
-            return self._diverge(error)
+            self._diverge(error)
         except LinkError as error:
-            return self.fail(error)
-        self.left_out = np.where(heard, 0, self.left_out + 1)
-        return self._record(offer, uploads, delivery)
+            self.fail(error)
+        else:
+            self.left_out = np.where(heard, 0, self.left_out + 1)
+            return self._record(offer, uploads, delivery)
+        return None
 
     def _uploads(self, offer: Offer, chosen: BoolArray) -> Uploads:
         rules, ledger, users = self.rules, self.ledger, len(chosen)

@@ -88,7 +88,13 @@ def train(
         "bits", bits, "powerctl.links.AlaqBits(). For a fixed width, pass codec=Uniform(4)", "width", "open"
     )
     scheme = scheme or FedAvg()
-    options = {"model": model, "optimizer": optimizer, "split": split, "codec": codec, "coding": coding}
+    options: dict[str, object] = {
+        "model": model,
+        "optimizer": optimizer,
+        "split": split,
+        "codec": codec,
+        "coding": coding,
+    }
     options |= {"bits": bits, "server": server}
     for name, value in (options | {"selection": selection, "participation": participation}).items():
         if value is not None and name not in scheme.takes:
@@ -110,12 +116,23 @@ def train(
     shares = sizes / sizes.sum()
     model = scheme.default_model() if model is None else model
     task = Task(data, model)
-    rngs = batch_rng.spawn(len(shards)), scheme_rng
-    limits = rules.link, rules.budget.limited(scheme.default_rounds), rules.evaluate_every
-    start = task.initial(model_rng)
-    learner = scheme.open(
-        Setting(task, shards, shares, start, *rngs, *limits, optimizer, codec, coding, bits, server)
+    setting = Setting(
+        task=task,
+        shards=shards,
+        shares=shares,
+        weights=task.initial(model_rng),
+        user_rngs=batch_rng.spawn(len(shards)),
+        rng=scheme_rng,
+        link=rules.link,
+        budget=rules.budget.limited(scheme.default_rounds),
+        evaluate_every=rules.evaluate_every,
+        optimizer=optimizer,
+        codec=codec,
+        coding=coding,
+        bits=bits,
+        server=server,
     )
+    learner = scheme.open(setting)
     settings = options | {"data": data, "split": shards, "model": (model, _Dice(model_rng)), "scheme": scheme}
     return drive(
         learner,

@@ -61,7 +61,11 @@ class BudgetedFedAvg(FedAvg):
         if users is None and not hasattr(link, "users"):
             raise ValueError(f"{type(link).__name__} works for any number of users, so pass users=")
         self.users = check_count("users", getattr(link, "users", None) if users is None else users)
-        defaults = {"min_available_nodes": self.users, "min_train_nodes": 1, "min_evaluate_nodes": 1}
+        defaults: dict[str, Any] = {
+            "min_available_nodes": self.users,
+            "min_train_nodes": 1,
+            "min_evaluate_nodes": 1,
+        }
         super().__init__(**defaults | {"train_metrics_aggr_fn": _mean_metrics} | options)
         self.link, self.codec, self.budget = link, checked_codec(codec, bits), self._rules.budget
         self._server, self._bits, self._statistics = server, bits, statistics

@@ -129,7 +129,8 @@ class CellFreeLink(Channel):
 
 def _on_network(network: Network, sending: BoolArray, solution: Any) -> FloatArray:
     """Every user's power, from a solution that must have been found for this network or for its senders."""
-    solved, powers = getattr(solution, "powers", None), np.zeros(network.users)
+    solved: Any = getattr(solution, "powers", None)
+    powers = np.zeros(network.users)
     covered = np.ones_like(sending) if np.size(solved) == network.users else sending
     if solved is not None and np.size(solved) == covered.sum():
         powers[covered] = solved

@@ -15,7 +15,7 @@ from fl_core import LinkError, Uploads
 from fl_core.arrays import FloatArray
 from powerctl.result import SolveError
 from powerctl.solve import solve
-from problems import MaxRounds, MinMaxLatency, Network, WeightedEnergyStraggler
+from problems import MaxRounds, MinMaxLatency, Network, Problem, WeightedEnergyStraggler
 
 THRIFT = 1.1
 # Far enough from the limit that a solver's tolerance can't overspend the last round.
@@ -51,13 +51,17 @@ def least_energy(network: Network, uploads: Uploads) -> FloatArray:
         cheapest = solve(
             WeightedEnergyStraggler(network, uploads.bits, 1.0, weight, uploads.compute_time)
         ).solution
-        return np.add(cheapest.energy, uploads.compute_energy)
+        return np.asarray(cheapest.energy + uploads.compute_energy)
     quiet = network.frozen(network.max_power * sending / _SLOWEST)
     with np.errstate(divide="ignore"):
         per_bit = math.log(2) * quiet.noise[sending] / (quiet.signal[sending] * quiet.bandwidth)
     least = np.array(uploads.compute_energy, dtype=np.float64)
     least[sending] += uploads.bits[sending] * per_bit
     return least
+
+
+def _optimum(problem: Problem[Any]) -> float:
+    return float(problem.objective(solve(problem).solution))
 
 
 def _thrifty(network: Network, uploads: Uploads, least: FloatArray) -> dict[str, Any] | None:
@@ -70,12 +74,12 @@ def _thrifty(network: Network, uploads: Uploads, least: FloatArray) -> dict[str,
         limits["batteries"] = np.where(
             uploads.bits > 0, np.maximum(THRIFT * least, uploads.batteries / rounds), math.inf
         )
-    fastest = solve(MinMaxLatency(network, uploads.bits, uploads.compute_time)).objective
+    fastest = _optimum(MinMaxLatency(network, uploads.bits, uploads.compute_time))
 
     # Energy is nearly linear in the pace, which is the fastest round's time over this one's.
     def excess(pace: float) -> float:
         plan = MaxRounds(network, latency_budget=fastest / pace, **limits, **costs(uploads))
-        return float(1 / solve(plan).objective - 1 + _MARGIN)
+        return 1 / _optimum(plan) - 1 + _MARGIN
 
     pace = 1 - 2 * _MARGIN
     if excess(pace) <= 0:
@@ -100,7 +104,7 @@ def _with_batteries(
         return limits | {"batteries": np.where((lasts >= span) & (least > 0), batteries, math.inf)}
 
     def worth_it(span: float) -> bool:
-        rounds = solve(MaxRounds(network, **planning_for(span), **costs(uploads))).objective
+        rounds = _optimum(MaxRounds(network, **planning_for(span), **costs(uploads)))
         return bool(THRIFT * rounds <= span or rounds >= (uploads.rounds_left or math.inf))
 
     first = 0 if worth_it(spans[0]) else bisect_left(spans, True, hi=len(spans) - 1, key=worth_it)

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 import powerctl as pc
 from fl_core import Uploads
 from powerctl.links import POWER_POLICIES
@@ -26,14 +28,18 @@ POLICIES = (
 def outcomes(policy: str, goals: Sequence[pc.MaxRounds]) -> list[pc.BudgetAllocation]:
     """What the policy's powers achieve on each goal."""
     stated = [POWER_POLICIES[policy](goal.uplink, _first_round(goal)) for goal in goals]
-    if stated[0] is None:
+    problems = [problem for problem in stated if problem is not None]
+    if not problems:
         return [goal.evaluate(goal.uplink.max_power) for goal in goals]
-    results = pc.solve_many(stated)
+    results = pc.solve_many(problems)
     return [goal.evaluate(result.solution.powers) for goal, result in zip(goals, results, strict=True)]
 
 
 def _first_round(goal: pc.MaxRounds) -> Uploads:
-    computing = {"compute_time": goal.compute_time, "compute_energy": goal.compute_energy}
     return replace(
-        Uploads.of(goal.bits), energy_left=goal.energy_budget, latency_left=goal.latency_budget, **computing
+        Uploads.of(goal.bits.astype(np.int64)),
+        compute_time=goal.compute_time,
+        compute_energy=goal.compute_energy,
+        energy_left=goal.energy_budget,
+        latency_left=goal.latency_budget,
     )

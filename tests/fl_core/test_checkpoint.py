@@ -194,6 +194,10 @@ class Hoarding(Counting):
     seen: dict = field(default_factory=dict)
 
 
+class CountingFromItsClass:
+    calls, step = 0, Counting.step
+
+
 class Opaque(Counting):
     saved = ("calls",)
 
@@ -210,6 +214,7 @@ def jittery(rng):
     [
         ({"server": Counting()}, "server, because Counting doesn't say"),
         ({"server": Hoarding()}, "Hoarding doesn't say"),
+        ({"server": CountingFromItsClass()}, "CountingFromItsClass doesn't say"),
         ({"server": Opaque()}, "the object in Opaque.calls"),
         ({"downlink": jittery(np.random.default_rng(0))}, "Generator that downlink draws from"),
     ],

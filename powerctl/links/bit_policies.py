@@ -43,13 +43,13 @@ class AlaqBits(ALAQ):
         store_count(self, "max_bits", most=32)
         super().__post_init__()
 
-    def width(self, outlook: Outlook) -> int:  # type: ignore[override]
+    def width(self, outlook: Outlook) -> int:
         affordable = math.inf
         # Only the warm-up heeds the price, and a quote can cost as much as a round.
         if outlook.energy_left < math.inf and (not outlook.widths or outlook.widths[-1] == self.max_bits):
             per_bit, per_round = outlook.prices()
             affordable = (outlook.energy_left - per_round) / per_bit if per_bit else math.inf
-        return super().width(outlook.widths, -np.diff(outlook.losses), affordable)
+        return self.next_width(outlook.widths, -np.diff(outlook.losses), affordable)
 
 
 @dataclass(frozen=True)

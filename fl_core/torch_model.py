@@ -150,6 +150,16 @@ class TorchModel:
         return 0.0 if below < zero else 0.5
 
 
+class _Pooling(nn.MaxPool2d):
+    """2 × 2 pooling. PyTorch's also finds where each maximum lies, which only a gradient needs."""
+
+    def forward(self, images: Tensor) -> Tensor:
+        if self.training:
+            return nn.functional.max_pool2d(images, 2)
+        rows = torch.maximum(images[:, :, :-1:2], images[:, :, 1::2])
+        return torch.maximum(rows[..., :-1:2], rows[..., 1::2])
+
+
 def small_cnn(data: Dataset, seed: int = 0) -> TorchModel:
     """The CNN of Mahmoudi (2025), section 5.4.2: 32 filters of 3 × 3, 2 × 2 pooling and 64 dense units.
 
@@ -170,7 +180,7 @@ def small_cnn(data: Dataset, seed: int = 0) -> TorchModel:
             nn.Unflatten(1, (channels, height, width)),
             nn.Conv2d(channels, 32, 3),
             # Pooling commutes with ReLU, and leaves it a quarter of the work.
-            nn.MaxPool2d(2),
+            _Pooling(2),
             nn.ReLU(),
             nn.Flatten(),
             nn.Linear(32 * ((height - 2) // 2) * ((width - 2) // 2), 64),

@@ -97,7 +97,7 @@ class AdaGrad(Optimizer):
 
     def direction(self, gradient: FloatArray, squares: FloatArray) -> FloatArray:
         squares += gradient**2
-        return gradient / np.sqrt(squares + _EPSILON)
+        return _over_root(gradient, squares)
 
 
 @dataclass(frozen=True)
@@ -116,7 +116,13 @@ class AdaDelta(Optimizer):
 
     def direction(self, gradient: FloatArray, squares: FloatArray) -> FloatArray:
         squares += (1 - self.decay) * (gradient**2 - squares)
-        return gradient / np.sqrt(squares + _EPSILON)
+        return _over_root(gradient, squares)
+
+
+def _over_root(gradient: FloatArray, squares: FloatArray) -> FloatArray:
+    # In place, since a large model's step is bound by memory.
+    root = squares + _EPSILON
+    return np.divide(gradient, np.sqrt(root, out=root), out=root)
 
 
 def default_optimizer(model: Model) -> type[Optimizer]:

@@ -23,6 +23,15 @@ def test_a_cnn_learns_through_emq_and_comes_back_as_a_module(digits):
     assert np.mean(logits.argmax(1).numpy() == digits.test_labels) == run.accuracy
 
 
+@pytest.mark.parametrize("shape", [(6, 6), (2, 7, 9)])
+def test_the_cnn_pools_alike_in_training_and_in_evaluation(shape):
+    images = torch.randn(4, *shape)
+    data = fl.Dataset(images, [0, 1, 0, 1], images, [0, 1, 0, 1])
+    model = small_cnn(data)
+    module = model.module(model.initial(data, None))
+    assert torch.equal(module.eval()(images), module.train()(images))
+
+
 def test_a_linear_module_follows_the_numpy_model(digits):
     linear = nn.Linear(64, 10)
     for parameter in linear.parameters():

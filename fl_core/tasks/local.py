@@ -60,10 +60,12 @@ class User:
         batch = min(batch or held, held)
         rows = slice(None) if batch == held else self.rng.choice(held, batch, replace=False)
         self.steps, self.samples = self.steps + 1, self.samples + batch
-        if not len(self.statistics):
-            return self.model.gradient(weights, self.features[rows], self.labels[rows])
-        whole = np.concatenate([weights, self.statistics])
-        gradient = self.model.gradient(whole, self.features[rows], self.labels[rows])
+        whole = np.concatenate([weights, self.statistics]) if len(self.statistics) else weights
+        gradient = np.asarray(self.model.gradient(whole, self.features[rows], self.labels[rows]))
+        if gradient.shape != whole.shape:
+            raise ValueError(
+                f"the model's gradient has the shape {gradient.shape}, but its weights {whole.shape}"
+            )
         self.statistics = self.statistics - gradient[len(weights) :]
         return gradient[: len(weights)]
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from fl_core.arrays import FloatArray
 from fl_core.checks import check_between, store_count
+from fl_core.codecs.compiled import kernel
 from fl_core.codecs.emq import exponent
 from fl_core.tasks.local import User
 from fl_core.tasks.models import Model
@@ -96,8 +97,7 @@ class AdaGrad(Optimizer):
     learning_rate: float | None = 0.01
 
     def direction(self, gradient: FloatArray, squares: FloatArray) -> FloatArray:
-        squares += gradient**2
-        return _over_root(gradient, squares)
+        return _over_root(gradient, squares, 1.0, 0.0)
 
 
 @dataclass(frozen=True)
@@ -115,14 +115,17 @@ class AdaDelta(Optimizer):
         check_between("decay", self.decay, 0, 1)
 
     def direction(self, gradient: FloatArray, squares: FloatArray) -> FloatArray:
-        squares += (1 - self.decay) * (gradient**2 - squares)
-        return _over_root(gradient, squares)
+        return _over_root(gradient, squares, 1 - self.decay, 1.0)
 
 
-def _over_root(gradient: FloatArray, squares: FloatArray) -> FloatArray:
-    # In place, since a large model's step is bound by memory.
-    root = squares + _EPSILON
-    return np.divide(gradient, np.sqrt(root, out=root), out=root)
+@kernel
+def _over_root(gradient: FloatArray, squares: FloatArray, gain: float, forget: float) -> FloatArray:
+    """Update `squares`, and divide by their root. NumPy would pass over a large model five times for this."""
+    direction = np.empty(len(squares))
+    for entry in range(len(squares)):
+        squares[entry] += gain * (gradient[entry] * gradient[entry] - forget * squares[entry])
+        direction[entry] = gradient[entry] / np.sqrt(squares[entry] + _EPSILON)
+    return direction
 
 
 def default_optimizer(model: Model) -> type[Optimizer]:

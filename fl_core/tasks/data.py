@@ -151,10 +151,9 @@ def _checked(
     _check_range(f"{prefix}features", samples)
     if samples.dtype == np.uint8:
         return samples / np.float32(255), answers
-    kind = (
-        np.int64 if samples.dtype.kind == "i" else np.float32 if samples.dtype == np.float32 else np.float64
-    )
-    return samples.astype(kind, copy=False), answers
+    if samples.dtype.kind in "iu" and np.can_cast(samples.dtype, np.int64):
+        return samples.astype(np.int64, copy=False), answers
+    return samples.astype(np.float32 if samples.dtype == np.float32 else np.float64, copy=False), answers
 
 
 def _check_range(name: str, values: Features) -> None:

@@ -159,14 +159,21 @@ def test_users_are_matched_by_name_across_the_table_the_gains_and_the_batteries(
     (tmp_path / "t.csv").write_text("user,x,label\n" + "ann,5,a\n" * 20 + "bo,3,b\n" * 3)
     (tmp_path / "g.csv").write_text("bo,ann\n-90,-100\n-105,-95\n")
     (tmp_path / "b.csv").write_text("ann,2\nbo,1\n")
-    options = "g.csv --data t.csv --user-column user --batteries b.csv --computation --rounds 1"
-    options += " --power min-max-latency --json"
+    options = "g.csv --data t.csv --user-column user --batteries b.csv --computation --rounds 1 --json"
     left = json.loads(command(options)[1])["batteries"]
     assert left == pytest.approx([1, 2], abs=0.01)
     # The larger shard takes more computation.
     assert 2 - left[1] > 4 * (1 - left[0])
     (tmp_path / "g.csv").write_text("bo,anne\n-90,-100\n-105,-95\n")
     assert "'ann' is in only one" in command(options)[2]
+
+
+def test_the_radios_options_reach_both_directions(command, digits):
+    shown = json.loads(command("--users 3 --receiver lsfd --downlink broadcast --rounds 2 --json")[1])
+    radio, gains_db = pc.CellFree(receiver="lsfd"), pc.deploy(3, 16, seed=0).gains_db
+    link, downlink = links.CellFreeLink(radio.uplink(gains_db)), links.Broadcast(radio.downlink(gains_db))
+    run = fl.train(digits, codec=fl.EMQ(), link=link, downlink=downlink, budget=fl.Budget(rounds=2))
+    assert (shown["latency"], shown["energy"]) == (run.latency, run.energy)
 
 
 def test_a_table_gives_the_target_and_the_users(command, tmp_path):

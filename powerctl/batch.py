@@ -107,7 +107,9 @@ def _groups(problems: list[Any], backend: str | Backend) -> Iterator[Any]:
     alike: dict[tuple[Any, ...], list[int]] = defaultdict(list)
     for index, problem in enumerate(problems):
         if size := _batch_size(problem, backend):
-            alike[size, type(problem), problem.uplink.users, problem.uplink.bandwidth].append(index)
+            alike[size, type(problem), problem.normalized.active.tobytes(), problem.uplink.bandwidth].append(
+                index
+            )
         else:
             yield [index]
     for (size, *_), indices in alike.items():
@@ -115,9 +117,7 @@ def _groups(problems: list[Any], backend: str | Backend) -> Iterator[Any]:
 
 
 def _part(whole: Any, group: Any) -> Any:
-    return (
-        whole[group.start : group.stop] if isinstance(whole, Problem) else [whole[index] for index in group]
-    )
+    return whole[group.start : group.stop] if isinstance(group, range) else [whole[index] for index in group]
 
 
 def _solve_here(whole: Any, groups: list[Any], backend: str | Backend, limits: Limits) -> list[Batch]:
@@ -142,12 +142,13 @@ def _solve_all(backend: str | Backend, limits: Limits, jobs: Sequence[tuple[Any,
 
 
 def _solve(part: Any, first: int, backend: str | Backend, limits: Limits) -> Batch:
-    """A stack whose first member has the index `first`, or a list. What isn't proven together is solved alone."""
+    """A list, or a stack from the index `first` on. What isn't proven together is solved alone."""
     stacked = isinstance(part, Problem)
     batch = Batch(part.count if stacked else len(part))
     pending: Iterable[int] = range(batch.size)
-    if batch.size > 1:
-        problem, start = part if stacked else _stack(part), perf_counter()
+    problem = None if batch.size == 1 else part if stacked else _stack(part)
+    if problem is not None and problem.normalized.users:
+        start = perf_counter()
         with np.errstate(all="ignore"):
             answer = NATIVE.method(type(problem))(problem, limits)
             batch.seconds, batch.certificate = (perf_counter() - start) / batch.size, answer.certificate

@@ -64,7 +64,7 @@ class Result(Generic[Solution]):
 
     @property
     def prices(self) -> Prices:
-        """For each constraint, the percent by which the objective improves per percent that it is loosened."""
+        """For each constraint, the percent that the objective gains per percent that it is loosened."""
         if self._prices is None:
             self._prices = prices(
                 self.problem, self.solution, self.certificate if self.status == Status.OPTIMAL else None
@@ -72,7 +72,7 @@ class Result(Generic[Solution]):
         return self._prices
 
     def rows(self) -> list[dict[str, Any]]:
-        """The solution as a table that ``pandas.DataFrame`` takes: a row per user, or a schedule's per round."""
+        """A table that ``pandas.DataFrame`` takes, with a row per user or, for a schedule, per round."""
         solution: Any = self.solution
         if solution is None:
             raise ValueError(f"the result is {self.status}, so it has no rows: {self.message}")

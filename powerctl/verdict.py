@@ -1,4 +1,4 @@
-"""The judge: the objective from the point, the bound from the certificate, and no trust in either's source."""
+"""The judge: the objective from the point, the bound from the certificate, and no trust in their source."""
 
 import math
 import warnings
@@ -40,7 +40,8 @@ def verdict(result: Result[Any], answer: Candidate, grader: Grader) -> Result[An
         return _refuted(result, problem, _evidence(problem, answer, grader), str(error))
     result.status, result.solution, result.objective = Status.FEASIBLE, solution, objective
     if rescored(problem):
-        result.message = f"{type(problem).__name__} scores points in its own way, so no proof applies. State that in program()"
+        name = type(problem).__name__
+        result.message = f"{name} scores points in its own way, so no proof applies. State that in program()"
     elif isinstance(problem, Program) and not problem.convex:
         result.message = why_not_convex(problem)
         if answer.bound is not None:
@@ -75,7 +76,7 @@ def _evidence(problem: Problem[Any], answer: Candidate, grader: Grader) -> Candi
 
 
 def _refuted(result: Result[Any], problem: Problem[Any], answer: Candidate, reason: str) -> Result[Any]:
-    """Without a valid point, the problem is infeasible if the certificate shows it, and else the backend failed."""
+    """With no valid point, the problem is infeasible if the certificate shows it. Else the backend failed."""
     result.message, certificate = reason, answer.certificate
     if certificate is not None and type(certificate) in KINDS and not rescored(problem):
         try:
@@ -175,7 +176,7 @@ def stacked_verdict(problem: Any, answer: Candidate, tolerance: float) -> tuple[
     The rest is left to `verdict`, which says why.
     """
     limit = problem.uplink.max_power
-    valid = problem.normalized.usable() & ((answer.point > 0) & (answer.point <= limit)).all(-1)
+    valid = problem.normalized.usable() & ((answer.point >= 0) & (answer.point <= limit)).all(-1)
     solution = problem.evaluate(
         answer.point if valid.all() else np.where(valid[:, None], answer.point, limit)
     )

@@ -243,7 +243,7 @@ class Isolation(Certificate):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Balance(Certificate):
-    """No data, for the problems that minimize the distance between two numbers of rounds: it is at least 0."""
+    """No data, for the problems that minimize the distance between two counts of rounds: it is at least 0."""
 
     def bound(self, problem: Any, known: Any = None, slack: float = 0.0) -> Any:
         if not isinstance(problem, GapProblem):

@@ -20,7 +20,7 @@ class Normalized:
     """The active users, with powers as fractions of each one's limit.
 
     Then ``sinr = fractions / (coupling @ fractions + noise)``, and ``latency = load / log1p(sinr)``.
-    For a stack of networks every array has a leading axis, and all users count as active.
+    For a stack of networks every array has a leading axis, and a user is active if it is so in any.
     """
 
     #: Dense, or for a sparse network only something to multiply by.
@@ -42,15 +42,12 @@ class Normalized:
         """Users with zero `bits` are idle. A stack isn't refused for a bad member: see `usable`."""
         compute_time = np.zeros(bits.shape) if compute_time is None else compute_time
         shortest_round = compute_time.max(axis=-1)
-        active = np.ones(network.users, bool) if network.count else bits > 0
+        active = np.atleast_2d(bits > 0).any(axis=0)
         if not active.any():
             return cls.empty(network.users)
         if not active.all():
-            network, bits, compute_time = (
-                network.frozen(network.max_power).among(active),
-                bits[active],
-                compute_time[active],
-            )
+            network = (network.frozen(network.max_power) if network.adaptive else network).among(active)
+            bits, compute_time = bits[..., active], compute_time[..., active]
         coupling, noise = network.relative
         limits = np.empty((0, network.users)) if network.shared_limits is None else network.shared_limits
         load = bits * (math.log(2) / network.bandwidth)
@@ -76,10 +73,9 @@ class Normalized:
         )
 
     def usable(self) -> Mask:
-        """Which networks of a stack have every user active, and all numbers in range."""
-        return np.all(
-            [((values >= least) & (values <= _EXTREME)).all(-1) for _, values, least in self._ranges()], 0
-        )
+        """Which networks of a stack have these very users active, and all numbers in range."""
+        fits = [((values >= least) & (values <= _EXTREME)).all(-1) for _, values, least in self._ranges()]
+        return np.asarray(np.all(fits, axis=0))
 
     def _check(self, network: Network) -> None:
         for what, values, least in self._ranges():
@@ -122,12 +118,12 @@ class Normalized:
         watts = fractions * self.max_power
         if self.everyone:
             return watts
-        powers = np.zeros(self.active.shape)
-        powers[self.active] = watts
+        powers = np.zeros((*watts.shape[:-1], len(self.active)))
+        powers[..., self.active] = watts
         return powers
 
     def fractions(self, powers: Vector) -> Vector:
-        return (powers if self.everyone else powers[self.active]) / self.max_power
+        return (powers if self.everyone else powers[..., self.active]) / self.max_power
 
     def loudness(self, fractions: Vector) -> float:
         """The greatest share of any power limit that `fractions` use."""

@@ -17,6 +17,8 @@ _SWEEPS = 5
 # Past this many steps the tangent is a poor guide, and each step also halves the bracket.
 _TRUSTED_STEPS = _SWEEPS + 6
 _MAX_STEPS = 200
+# Relative differences under this may be noise.
+_ROUNDING = 1e-13
 
 
 @kernel
@@ -109,14 +111,15 @@ def search_deadline(coupling: Matrix, round_: Round, gap: float, stop: float) ->
     for user in range(users):
         fractions[user] = best[user] = 1.0
     _within_limits(round_, fractions)
-    low, high, nudge = round_.floor, math.inf, 0.0
+    low, high, nudge, apart = round_.floor, math.inf, 0.0, math.inf
     for step in range(_MAX_STEPS):
         multiply(coupling, fractions, latency)
         seen = survey(round_, fractions, latency)
-        reached, done = max(seen.last, seen.paid, round_.floor), spread(round_, seen) <= gap
+        reached, before, apart = max(seen.last, seen.paid, round_.floor), apart, spread(round_, seen)
+        done = apart <= gap or before <= apart <= _ROUNDING
         # To end before the first user does, everyone needs more power, and so more energy.
         low = max(low, seen.first if seen.loudest >= 1 else min(seen.first, seen.paid))
-        if done or reached < high + 1e-3 * gap * (round_.longest + high):
+        if done or reached <= high + _ROUNDING * (round_.longest + high):
             high = min(high, reached)
             copy(fractions, best)
         if done or passed(stop):

@@ -166,7 +166,7 @@ def _sparse_hessian(
 def _add_stiffness(
     form: Structure, at: Derivatives, stiffness: Vector, moves: Matrix, wide: Matrix, out: Matrix
 ) -> None:
-    """Add each row's `stiffness` times its gradient's outer product: to `wide` if it has no SINR, else to `out`.
+    """Add each row's `stiffness` times its gradient's outer product, to `out` or, without SINRs, `wide`.
 
     The gradient is formed first. At a low SINR its parts all but cancel, which their squares wouldn't.
     """

@@ -88,7 +88,9 @@ def best_efficiency(
     for user in range(users):
         best[user], below[user] = 1.0, 0.0
         high = min(high, math.log1p(1 / noise[user]) / circuit_power[user])
-    low = _worst(coupling, noise, drain, best, trial)
+    # Full power may be optimal already, but the certificate needs the least powers for its level.
+    plain = _worst(coupling, noise, drain, best, trial) * (1 - gap)
+    low = plain / 2
     for _ in range(100):
         if high - low <= gap * low or passed(stop):
             break
@@ -100,7 +102,8 @@ def best_efficiency(
         elif reached > low:
             low = reached
             copy(trial, below)
-            copy(trial, best)
+            if reached >= plain * (1 - gap):
+                copy(trial, best)
     return best
 
 

@@ -126,4 +126,4 @@ def spread(round_: Round, seen: Survey) -> float:
     apart = max(end - seen.first - 1e-15 * round_.longest, 0.0) / end
     overspent = (seen.paid - end) / (round_.longest + end)
     unused = min(-overspent, 1 - seen.loudest, (end - round_.floor) / end)
-    return max(apart, overspent, unused)
+    return apart + max(overspent, unused, 0.0)

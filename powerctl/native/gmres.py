@@ -1,4 +1,4 @@
-"""GMRES without restarts. SciPy's spends an extra product on each call, and can't read a clock between steps."""
+"""GMRES without restarts. SciPy's spends an extra product on each call, and has no time limit."""
 
 import math
 import time

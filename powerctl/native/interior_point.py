@@ -101,7 +101,7 @@ def _direction(
     step: Vector,
     moves: Matrix,
 ) -> tuple[float, float]:
-    """The Newton step to ``multiplier * slack = target``, and how far slacks and multipliers can follow it."""
+    """The Newton step to ``multiplier * slack = target``, and how far slacks and multipliers can go."""
     slack_moves, multiplier_moves = moves[0], moves[1]
     multiplier_moves[0] = 1.0
     for row in range(1, len(at.rows)):

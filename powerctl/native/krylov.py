@@ -128,7 +128,7 @@ class _Frontier:
         room, held, drift = limit or _Limit(0.0, np.zeros(len(sinr)))
         relief = inelasticity * slack / (slack + round_.head_start) - drift * noise_share
         size = float(held @ relief) or 1.0
-        arrays = (
+        arrays: Any = (
             fractions,
             inverse,
             held,
@@ -144,7 +144,7 @@ class _Frontier:
         def product(vector: Vector) -> Vector:
             out: Vector = coupling @ (inner * vector)
             out *= outer
-            return vector - out + (row @ vector) * column  # type: ignore[no-any-return]
+            return vector - out + (row @ vector) * column
 
         solution = gmres(product, wanted, accuracy, most, self.stop).astype(np.float64, copy=False)
         along = float(held @ solution)
@@ -162,7 +162,7 @@ def _nearest(round_: Round, fractions: Vector, slack: float) -> _Limit:
     """Of the power limits and the budgets, the one that leaves the least room."""
 
     def alone(user: Any) -> Vector:
-        return np.eye(1, len(fractions), int(user))[0]
+        return np.eye(1, len(fractions), int(user)).ravel()
 
     def budget(watts: Vector, joules: Vector, mean_power: float, computing: float) -> _Limit:
         energy = float(joules.sum())

@@ -40,7 +40,7 @@ def _stacked(place: int, network: Normalized, batteries: Matrix, numbers: tuple[
     tables[place] = np.column_stack(np.broadcast_arrays(*numbers))
     batteries = read_only(np.broadcast_to(batteries, (len(network.noise), *batteries.shape[-2:])).copy())
     arrays = network.coupling, network.noise, network.load, network.compute_time, network.max_power
-    return stacks.each_member(*arrays, network.shared_limits, batteries, *tables)  # type: ignore[call-arg,arg-type]
+    return stacks.each_member(*arrays, network.shared_limits, batteries, *tables)
 
 
 def on_frontier(
@@ -57,8 +57,8 @@ def on_frontier(
     if network.sparse or (network.users >= LARGE and not factor):
         from powerctl.native import krylov
 
-        # Here each digit costs products, so the gap closes only as far as is asked.
-        gap = limits.tolerance / 2 if search is DEADLINE else aim(limits)
+        # On a sparse network each digit costs many products, so the gap closes only as far as is asked.
+        gap = limits.tolerance / 2 if search is DEADLINE and network.sparse else aim(limits)
         with np.errstate(all="ignore"):
             return getattr(krylov, search.name)(network, batteries, *numbers, gap, limits.seconds)  # type: ignore[no-any-return]
     arrays = network.coupling, network.noise, network.load, network.compute_time, network.max_power
@@ -109,8 +109,8 @@ def _budgets(problem: problems.MaxRounds) -> tuple[Matrix, tuple[Any, ...]]:
         batteries = read_only(np.stack([own_power, problem.compute_energy], -2)[..., network.active].copy())
         # An idle user's battery limits the rounds as a longer computation would.
         idle = ~network.active & (problem.compute_energy > 0)
-        if idle.any():
-            shortest_round = max(shortest_round, (problem.compute_energy[idle] / own_power[idle]).max())
+        paid = np.divide(problem.compute_energy, own_power, out=np.zeros(idle.shape), where=idle)
+        shortest_round = np.maximum(shortest_round, paid.max(-1))
     return batteries, (shortest_round, problem.mean_power, np.add.reduce(problem.compute_energy, -1))
 
 

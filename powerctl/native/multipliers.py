@@ -55,7 +55,7 @@ def bordered(
     np.subtract(np.eye(users), shares.mT if transpose else shares, out=system[..., :-1, :-1])
     system[..., :-1, -1], system[..., -1, :-1], system[..., -1, -1] = column, row, corner
     try:
-        return np.linalg.solve(system, wanted[..., None])[..., 0]  # type: ignore[no-any-return]
+        return np.asarray(np.linalg.solve(system, wanted[..., None])[..., 0], float)
     except np.linalg.LinAlgError:
         return np.zeros(wanted.shape)
 
@@ -94,10 +94,15 @@ def straggler_tangent(problem: WeightedEnergyStraggler, fractions: Vector, stop:
         np.maximum(solved[..., :-1] - energy * elasticity, 0) * per_pull,
         np.maximum(solved[..., -1:], 0),
     )
-    if not network.everyone:
-        everyone = np.zeros(len(network.active))
-        everyone[network.active] = deadlines
-        everyone[(problem.compute_time * ~network.active).argmax()] += (extra * scale * resting).item()
-        deadlines = everyone[network.active | (problem.compute_time > 0)]
     point = np.log(np.concatenate([fractions, duration], -1))
+    if not network.everyone:
+        # An idle user has a deadline's row only if it computes.
+        waiting = problem.compute_time * ~network.active
+        everyone = extra * scale * resting * (np.arange(waiting.shape[-1]) == waiting.argmax(-1)[..., None])
+        everyone[..., network.active] = deadlines
+        computing = np.atleast_2d(waiting > 0).any(axis=0)
+        deadlines = everyone[..., network.active | computing]
+        point[((waiting > 0) != computing).any(-1)] = (
+            np.nan
+        )  # Its own program has other rows than the stack's.
     return Tangent(point, np.concatenate([deadlines, extra * loudest * pinned], -1))

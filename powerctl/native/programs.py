@@ -42,8 +42,8 @@ def written_out(problem: PowerProblem[Any]) -> Normalized:
     network = problem.normalized
     if network.users > MAX_USERS:
         raise UnsupportedProblem(
-            f"{type(problem).__name__} takes up to {MAX_USERS:,} users, not {network.users:,}. Larger networks "
-            "solve MaxRounds, MinMaxLatency, MaxMinRate, MinPower, RoundGap and WeightedEnergyStraggler"
+            f"{type(problem).__name__} takes up to {MAX_USERS:,} users, not {network.users:,}. These take "
+            "more: MaxRounds, MinMaxLatency, MaxMinRate, MinPower, RoundGap and WeightedEnergyStraggler"
         )
     return network.written_out()
 
@@ -54,6 +54,7 @@ def general(problem: Program | PowerProblem[Any], limits: Limits) -> Candidate:
     form, gap = dense_form(program), aim(limits)
     if reason := unbounded(program):
         raise ValueError(reason)
+    certificate: Tangent | None
     if form.convex:
         point, _, _, certificate = solve_convex(form, gap, stop)
     else:

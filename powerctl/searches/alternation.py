@@ -19,10 +19,8 @@ _UNDER = 1e-9
 
 
 def has_joint_proof(problem: Any) -> bool:
-    return (
-        isinstance(problem, MinMaxLatency | MaxMinRate | MaxRounds | MinPower)
-        and problem.uplink.receiver.best
-    )  # type: ignore[attr-defined]
+    best: bool = problem.uplink.receiver.best
+    return best and isinstance(problem, MinMaxLatency | MaxMinRate | MaxRounds | MinPower)
 
 
 def alternate(problem: Any, method: Method, limits: Limits, certify: bool) -> Candidate:
@@ -69,5 +67,5 @@ def alternate(problem: Any, method: Method, limits: Limits, certify: bool) -> Ca
 def _frozen(problem: Any, powers: Any) -> Problem[Any]:
     frozen = problem.uplink.frozen(powers)
     if isinstance(problem, MinPower):
-        return replace(problem, uplink=frozen, sinr_targets=problem.sinr_targets * (1 - _UNDER))  # type: ignore[arg-type]
+        return replace(problem, uplink=frozen, sinr_targets=problem.sinr_targets * (1 - _UNDER))
     return problem.on(frozen)  # type: ignore[no-any-return]

@@ -48,9 +48,9 @@ def unbounded(program: Program) -> str:
     )
     keys, slots = np.unique(columns * terms + form.entry_terms, return_inverse=True)
     net = totals(form.exponents, slots, len(keys))
-    held_up = totals(1.0 * (net < -1e-12), keys // terms, form.columns) > 0
-    held_down = totals(1.0 * (form.exponents > 0), columns, form.columns) > 0
-    pulled = totals(1.0 * pulling, columns, form.columns) > 0
+    held_up = np.bincount((keys // terms)[net < -1e-12], minlength=form.columns) > 0
+    held_down = np.bincount(columns[form.exponents > 0], minlength=form.columns) > 0
+    pulled = np.bincount(columns[pulling], minlength=form.columns) > 0
     falls = pulled & ~held_up & ((np.arange(form.columns) >= users) | form.convex)
     rises = pulled & ~held_down & (np.arange(form.columns) >= users)
     return _running(program, np.where(falls, -EDGE, np.where(rises, EDGE, 0.0)), 0)
@@ -70,7 +70,8 @@ def _running(program: Program, logarithms: Vector, first: int) -> str:
             end, limit, sign = (
                 ("0", "a lower", ">=") if logarithms[span][entry] < 0 else ("infinity", "an upper", "<=")
             )
-            return f"nothing bounds {name}, which runs to {end}. It lacks {limit} limit: add {name} {sign} a number"
+            cure = f"It lacks {limit} limit: add {name} {sign} a number"
+            return f"nothing bounds {name}, which runs to {end}. {cure}"
     if far[first : program.form.users].any():
         user = np.flatnonzero(program.form.network.active)[far.argmax()]
         return (

@@ -70,15 +70,15 @@ class Expression(Frozen):
         return Reduction("geomean", self)
 
     def __add__(self, other: Any) -> Expression:
-        other = self._operand(other)
-        if isinstance(other, Constant) and not other.value.any() and other.shape in ((), self.shape):
+        term = self._operand(other)
+        if isinstance(term, Constant) and not term.value.any() and term.shape in ((), self.shape):
             return self
         # Kept flat, so that a long chain of additions doesn't nest.
-        return Sum((*(self.terms if isinstance(self, Sum) else [self]), other))
+        return Sum((*(self.terms if isinstance(self, Sum) else [self]), term))
 
     def __radd__(self, other: Any) -> Expression:
-        other = self._operand(other)
-        return other + self if other.value.any() else self + other
+        constant = Constant(other)
+        return constant + self if constant.value.any() else self + constant
 
     def __mul__(self, other: Any) -> Expression:
         return Product((*(self.factors if isinstance(self, Product) else [self]), self._operand(other)))
@@ -114,7 +114,7 @@ class Expression(Frozen):
     def __sub__(self, other: Any = None) -> NoReturn:
         raise ValueError(
             f"subtraction isn't allowed, because every expression must stay positive, and {self} is part of "
-            "one. Move it to the other side: write a <= b + c for a - b <= c, and maximize(a) for minimize(-a)"
+            "one. Move it to the other side: write a <= b + c for a - b <= c, and maximize(a) for -a"
         )
 
     __rsub__ = __neg__ = __sub__
@@ -170,7 +170,7 @@ class Expression(Frozen):
             "log2(1 + sinr) use powers.rates, and for a maximum give each side its own constraint"
         )
 
-    def _operand(self, other: Any) -> Any:
+    def _operand(self, other: Any) -> Expression:
         return other if isinstance(other, Expression) else Constant(other)
 
     def __repr__(self) -> str:
@@ -330,8 +330,8 @@ class Combination(Expression):
         matrix, vector = _coefficients("an entry of a matrix", self.matrix, finite=True), self.vector
         if matrix.ndim not in (1, 2) or matrix.shape[-1:] != vector.shape:
             raise ValueError(
-                f"the shapes don't fit: the matrix has shape {matrix.shape}, and {vector} has {vector.shape}. "
-                "It needs one column for each entry"
+                f"the shapes don't fit: the matrix has shape {matrix.shape}, and {vector} has "
+                f"{vector.shape}. It needs one column for each entry"
             )
         self._store(matrix=matrix)
         self._derive((vector,), matrix.shape[:-1], vector.convex, concave=False)
@@ -375,8 +375,8 @@ class Constraint(Frozen):
 
     def __bool__(self) -> NoReturn:
         raise ValueError(
-            f"{self} is a constraint, and has no truth value. Write a chained comparison, a <= b <= c, as two "
-            "constraints, and use .max() or .min() in place of Python's"
+            f"{self} is a constraint, and has no truth value. Write a chained comparison, a <= b <= c, "
+            "as two constraints, and use .max() or .min() in place of Python's"
         )
 
     def __repr__(self) -> str:

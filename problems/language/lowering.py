@@ -31,7 +31,7 @@ class _Terms(NamedTuple):
 
     @property
     def single(self) -> bool:
-        return self.atoms.shape[1] == 1
+        return bool(self.atoms.shape[1] == 1)
 
     def rows(self, index: Any) -> "_Terms":
         return _Terms(self.constants[..., index, :], self.atoms[index], self.exponents[index], self.join)
@@ -39,7 +39,10 @@ class _Terms(NamedTuple):
     def regrouped(self, rows: int, join: Join) -> "_Terms":
         shape = rows, self.atoms.shape[0] * self.atoms.shape[1] // rows
         constants = self.constants.reshape(*self.constants.shape[:-2], *shape)
-        return _Terms(constants, *(part.reshape(*shape, part.shape[2]) for part in self[1:3]), join)  # type: ignore[attr-defined,call-arg,arg-type]
+        width = self.atoms.shape[2]
+        return _Terms(
+            constants, self.atoms.reshape(*shape, width), self.exponents.reshape(*shape, width), join
+        )
 
     def level(self) -> Vector:
         """-inf for a row that is zero whatever the point, +inf for one that is infinite, and otherwise 0."""
@@ -157,7 +160,8 @@ class _Lowering:
         raise ValueError(f"a program can't hold a {type(expression).__name__}")
 
     def _reduced(self, how: str, vector: node.Expression, sign: int, adding: Join) -> _Terms:
-        if vector.size == 1:
+        above = (how == "max") == (sign > 0)
+        if vector.size == 1 and not (how in ("max", "min") and above):
             return self.terms(vector, sign)
         if how in ("sum", "mean"):
             total = self.joinable(vector, sign, adding).regrouped(1, adding)
@@ -169,7 +173,7 @@ class _Lowering:
             return _Terms(
                 constants, part.atoms.reshape(1, 1, -1), part.exponents.reshape(1, 1, -1) / vector.size
             )
-        if (how == "max") != (sign > 0):
+        if not above:
             return self.single(part).regrouped(1, Join.LEAST)
         helper = self._new_atoms(1)
         self._keep_above(helper.repeat(vector.size), part)
@@ -257,8 +261,8 @@ def _stated(
             part, places = lowering.terms(constraint.ratio, side), np.arange(constraint.ratio.size)
             if (hopeless := np.atleast_2d(part.level() > 0).all(0)).any():
                 raise ValueError(
-                    f"no point can meet {constraint}: in entry {hopeless.argmax()}, a positive quantity must be "
-                    "0 or infinite. To keep a user silent, leave its rate out of the program"
+                    f"no point can meet {constraint}: in entry {hopeless.argmax()}, a positive quantity "
+                    "must be 0 or infinite. To keep a user silent, leave its rate out of the program"
                 )
             # The reverse rows of an equality have their places inverted, bit by bit.
             blocks.append(_live(_Block(part, owner, places if side > 0 else ~places)))

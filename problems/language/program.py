@@ -167,7 +167,7 @@ class Program(Problem[ProgramSolution]):
             )
         variables = {name: _checked(variable, named[name]) for name, variable in self.variables.items()}
         if self.uplink is None:
-            return ProgramSolution(*np.empty((4, 0)), variables, None)  # type: ignore[call-arg,arg-type]
+            return ProgramSolution(*np.empty((4, 0)), variables, None)  # type: ignore[call-arg]
         powers = self.uplink.within_limits(named["powers"])
         return ProgramSolution(powers, *self.uplink.receive(powers), variables, self.uplink)
 

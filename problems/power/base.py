@@ -13,7 +13,7 @@ import numpy as np
 
 from problems.base import Problem
 from problems.checks import PerUser, Vector, per_member, per_user
-from problems.language.expressions import Expression, Powers
+from problems.language.expressions import Constant, Expression, Powers
 from problems.language.printing import brief
 from problems.language.program import Program
 from problems.networks.base import Network
@@ -156,10 +156,10 @@ class UploadProblem(PowerProblem[Outcome]):
     def _costs(self) -> tuple[Expression, Expression, Expression]:
         """Each user's upload time, the time when it is done, and its upload's energy."""
         powers = Powers(self.uplink)
-        latency = self.bits / powers.rates
-        finish, energy = latency if self._computing is None else self._computing + latency, powers * latency
+        latency = Constant(self.bits) / powers.rates
+        finish, energy = latency if self._computing is None else latency + self._computing, powers * latency
         if self.uplink.charged:
-            energy = self.uplink.data_share * energy + self._pilot_draw * finish.max()
+            energy = self.uplink.data_share * energy + finish.max() * self._pilot_draw
         return latency, finish, energy
 
 

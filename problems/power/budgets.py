@@ -83,5 +83,6 @@ class GapProblem(BudgetProblem[Outcome]):
         return abs(solution.energy_rounds - solution.latency_rounds)
 
     def gap_scale(self, solution: Outcome) -> float:
-        # The optimum is often zero, so a gap relative to it would say nothing.
-        return solution.exact_rounds
+        # The optimum is often zero, so a gap relative to it would say nothing. But a double can't
+        # resolve a millionth of the rounds in a distance that is over a million times as large.
+        return np.maximum(solution.exact_rounds, 1e-6 * self.objective(solution))  # type: ignore[no-any-return]

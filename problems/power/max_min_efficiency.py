@@ -28,8 +28,9 @@ class MaxMinEfficiency(PowerProblem[Reception]):
         self._check("circuit_power")
         if not self.circuit_power.all():
             raise ValueError(
-                f"circuit_power of user {self.circuit_power.argmin() % self.uplink.users} is 0: efficiency then keeps rising as "
-                "the power tends to zero, and has no maximizer. Give a positive circuit_power"
+                f"circuit_power of user {self.circuit_power.argmin() % self.uplink.users} is 0: efficiency "
+                "then keeps rising as the power tends to zero, and has no maximizer. "
+                "Give a positive circuit_power"
             )
         self._normalize()
 

@@ -23,12 +23,12 @@ class RoundGap(GapProblem[BudgetAllocation]):
         pilots = self._pilot_draw.sum(axis=-1)
         if self.uplink.charged and self.count is None and pilots >= self.mean_power:
             raise ValueError(
-                f"the pilots alone draw {pilots:.3g} W, and the budgets allow {self.mean_power:.3g} W, so they "
-                "never run out together. Lower the pilots' power, or use MaxRounds"
+                f"the pilots alone draw {pilots:.3g} W, and the budgets allow {self.mean_power:.3g} W, "
+                "so they never run out together. Lower the pilots' power, or use MaxRounds"
             )
 
     def most_rounds(self) -> MaxRounds:
-        """The problem on the same data whose deadline is the optimal one here too, unless pilots are charged."""
+        """The problem on the same data whose deadline is optimal here too, unless pilots are charged."""
         return MaxRounds(**{field.name: getattr(self, field.name) for field in fields(BudgetProblem)})
 
     def early(self, solution: BudgetAllocation) -> Mask:

@@ -115,7 +115,7 @@ class LeastSquares(Loss):
         return np.asarray((self._inverses[group] @ (self._moments[group] - linear)[..., None])[..., 0])
 
 
-class Logistic(Loss):
+class LogisticLoss(Loss):
     """The sum of ``log(1 + exp(-label * prediction))``, for labels 0 and 1 or -1 and 1."""
 
     curvature = 0.25
@@ -172,4 +172,4 @@ def _newton(signed: FloatArray, linear: FloatArray, penalty: FloatArray, model: 
     return model
 
 
-LOSSES: dict[str, type[Loss]] = {"least-squares": LeastSquares, "logistic": Logistic}
+LOSSES: dict[str, type[Loss]] = {"least-squares": LeastSquares, "logistic": LogisticLoss}

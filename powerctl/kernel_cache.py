@@ -34,7 +34,7 @@ class _Cache(FunctionCache):  # type: ignore[misc]
     def __init__(self, dispatcher: Any) -> None:
         super().__init__(dispatcher.py_func)
         self._dispatcher = dispatcher
-        stamp = self._cache_file._source_stamp
+        stamp = self._impl.locator.get_source_stamp()
         self._cache_file = _Files(self._cache_path, self._impl.filename_base, stamp)
 
     def _index_key(self, *arguments: Any) -> Any:

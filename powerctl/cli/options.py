@@ -90,7 +90,7 @@ class Network:
         given = {name: value for name, value in self._settings(table).items() if value is not None}
         taken = {name: value for name, value in table.settings.items() if name not in given}
         used = [
-            f"{flag(name)} {value:g}" if np.isscalar(value) else flag(name) for name, value in taken.items()
+            f"{flag(name)} {value:g}" if np.ndim(value) == 0 else flag(name) for name, value in taken.items()
         ]
         used += [name for name in table.arrays() if name != "gains_db"]
         if used:

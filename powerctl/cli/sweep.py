@@ -74,7 +74,7 @@ class Sweep:
                     refused[at] = error
         if first == 0 and len(refused) == size:
             raise refused[0]
-        answers = {"powers": np.full((size, users), np.nan)}
+        answers: Chunk = {"powers": np.full((size, users), np.nan)}
         answers |= {name: np.full(size, np.nan) for name in ("objectives", "gaps")}
         stated = np.delete(np.arange(size), list(refused))
         failures = {at: str(error) for at, error in refused.items()}

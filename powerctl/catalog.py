@@ -2,8 +2,8 @@
 
 import difflib
 import math
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import problems
 from powerctl.backend import (
@@ -19,117 +19,68 @@ from problems import PowerProblem, Problem
 from problems.subclasses import stated
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(NamedTuple):
     """How one problem is solved. Each text is ``module:function``, inside the package that the field names.
 
-    `smooth`, `conic` and `linear` are formulations, and each brings every engine that solves its form.
+    A program or power problem needs no line for the smooth and conic solvers, which take them all.
     """
 
     kind: type[Problem[Any]]
     native: str | None = None
     reference: str | None = None
-    smooth: str | None = None
-    conic: str | None = None
+    #: A formulation as linear programs, which brings HiGHS.
     linear: str | None = None
-    #: The linear form has no whole variables and is solved once, so conic solvers can take it too.
-    continuous: bool = False
     #: The native method also takes a stack of problems.
     stacks: bool = False
-    #: Further backends by name, inside `powerctl`.
-    heuristics: dict[str, str] = field(default_factory=dict)
 
 
 ENTRIES = (
-    Entry(problems.Program, native="programs:general"),
+    Entry(problems.Program, "programs:general"),
     Entry(
         problems.WeightedEnergyLatency,
-        native="methods:weighted_energy_latency",
-        reference="coordinate_descent:weighted_energy_latency",
-        smooth="smooth:weighted_energy_latency",
-        conic="conic:weighted_energy_latency",
+        "methods:weighted_energy_latency",
+        "coordinate_descent:weighted_energy_latency",
         stacks=True,
     ),
-    Entry(
-        problems.BalancedWeight,
-        native="balanced_weight:balanced_weight",
-        reference="coordinate_descent:balanced_weight",
-        smooth="smooth:balanced_weight",
-        conic="conic:balanced_weight",
-    ),
-    Entry(
-        problems.RoundGap,
-        native="round_gap:round_gap",
-        reference="smoothed_sqp:round_gap",
-        smooth="smooth:round_gap",
-        conic="conic:round_gap",
-        stacks=True,
-    ),
+    Entry(problems.BalancedWeight, "balanced_weight:balanced_weight", "coordinate_descent:balanced_weight"),
+    Entry(problems.RoundGap, "round_gap:round_gap", "smoothed_sqp:round_gap", stacks=True),
     Entry(
         problems.MinMaxLatency,
-        native="methods:min_max_latency",
-        reference="bisection:min_max_latency",
-        smooth="smooth:min_max_latency",
-        conic="conic:min_max_latency",
-        linear="linear:min_max_latency",
+        "methods:min_max_latency",
+        "bisection:min_max_latency",
+        "linear:min_max_latency",
         stacks=True,
     ),
     Entry(
         problems.WeightedEnergyStraggler,
-        native="methods:weighted_energy_straggler",
-        reference="sqp:weighted_energy_straggler",
-        smooth="smooth:weighted_energy_straggler",
-        conic="conic:weighted_energy_straggler",
+        "methods:weighted_energy_straggler",
+        "sqp:weighted_energy_straggler",
         stacks=True,
     ),
-    Entry(
-        problems.MaxRounds,
-        native="methods:max_rounds",
-        smooth="smooth:max_rounds",
-        conic="conic:max_rounds",
-        stacks=True,
-    ),
+    Entry(problems.MaxRounds, "methods:max_rounds", stacks=True),
     Entry(
         problems.MaxMinRate,
-        native="methods:max_min_rate",
-        reference="fixed_point:max_min_rate",
-        smooth="smooth:min_max_latency",
-        conic="conic:min_max_latency",
-        linear="linear:min_max_latency",
+        "methods:max_min_rate",
+        "fixed_point:max_min_rate",
+        "linear:min_max_latency",
         stacks=True,
     ),
+    Entry(problems.MaxMinEfficiency, "efficiency:max_min_efficiency", "dinkelbach:max_min_efficiency"),
+    Entry(problems.MaxSumRate, "methods:max_sum_rate", "wmmse:max_sum_rate"),
+    Entry(problems.MinPower, "min_power:min_power", linear="linear:min_power"),
+    Entry(problems.BitSchedule, "bit_schedule:bit_schedule", "alaq:bit_schedule", "discrete:bit_schedule"),
     Entry(
-        problems.MaxMinEfficiency,
-        native="efficiency:max_min_efficiency",
-        reference="dinkelbach:max_min_efficiency",
-        smooth="smooth:max_min_efficiency",
-        conic="conic:max_min_efficiency",
+        problems.IndependentSetSchedule, "independent_set:independent_set", linear="discrete:independent_set"
     ),
-    Entry(
-        problems.MaxSumRate,
-        native="methods:max_sum_rate",
-        reference="wmmse:max_sum_rate",
-        smooth="smooth:max_sum_rate",
-    ),
-    Entry(problems.MinPower, native="min_power:min_power", linear="linear:min_power", continuous=True),
-    Entry(
-        problems.BitSchedule,
-        native="bit_schedule:bit_schedule",
-        reference="alaq:bit_schedule",
-        linear="discrete:bit_schedule",
-    ),
-    Entry(
-        problems.IndependentSetSchedule,
-        native="independent_set:independent_set",
-        linear="discrete:independent_set",
-        heuristics={"greedy": "reference.greedy:independent_set", "qaoa": "reference.qaoa:independent_set"},
-    ),
-    Entry(
-        problems.BlockAssignment,
-        native="block_assignment:block_assignment",
-        linear="discrete:block_assignment",
-    ),
+    Entry(problems.BlockAssignment, "block_assignment:block_assignment", linear="discrete:block_assignment"),
 )
+
+_PROGRAMS = [entry.kind for entry in ENTRIES if issubclass(entry.kind, problems.Program | PowerProblem)]
+_LINEAR = {entry.kind: entry.linear for entry in ENTRIES if entry.linear}
+_SMOOTH = dict.fromkeys(_PROGRAMS, "smooth:solve")
+# MinPower is a single linear program, so that is how it reaches any solver of those.
+_ONE_LINEAR = {problems.MinPower: _LINEAR[problems.MinPower]}
+_CONIC = dict.fromkeys(_PROGRAMS, "conic:solve") | _ONE_LINEAR
 
 
 def _own(package: str) -> dict[type, Route]:
@@ -138,30 +89,29 @@ def _own(package: str) -> dict[type, Route]:
 
 
 def _heuristic(name: str) -> Backend:
-    offered = [entry for entry in ENTRIES if name in entry.heuristics]
-    routes: dict[type, Route] = {entry.kind: Route(f"powerctl.{entry.heuristics[name]}") for entry in offered}
-    return Backend(name, routes, timed=True)
+    route = Route(f"powerctl.reference.{name}:independent_set")
+    return Backend(name, {problems.IndependentSetSchedule: route}, timed=True)
 
 
-def _library(name: str, forms: tuple[str, ...], max_users: int, *requires: Requirement) -> Backend:
-    """A library's backend. It takes each problem in the first of `forms` that the problem has."""
+def _library(name: str, formulations: Mapping[Any, str], max_users: int, *requires: Requirement) -> Backend:
     library, _, solver = name.partition(":")
     engine = f"powerctl.engines.{library}_engine:{library.capitalize()}Engine"
-    methods: dict[type, Route] = {}
-    for entry in ENTRIES:
-        written = {**vars(entry), "continuous": entry.continuous and entry.linear}
-        if formulation := next((written[form] for form in forms if written[form]), None):
-            methods[entry.kind] = Route(f"powerctl.formulations.{formulation}", engine, solver or library)
-    # ECOS can limit its iterations but not its time.
-    return Backend(name, methods, requires, timed=solver != "ecos", max_users=max_users)
+    routes = {
+        kind: Route(f"powerctl.formulations.{formulation}", engine, solver or library)
+        for kind, formulation in formulations.items()
+    }
+    return Backend(name, routes, requires, timed=solver != "ecos", max_users=max_users)
 
 
 def _beyond_the_papers(problem: Problem[Any]) -> str | None:
-    if isinstance(problem, PowerProblem) and (
-        problem.uplink.charged or problem.uplink.shared_limits is not None
-    ):
-        return "knows neither charged pilots nor a downlink"
-    return "needs a dense network" if isinstance(problem, PowerProblem) and problem.uplink.sparse else None
+    if not isinstance(problem, PowerProblem):
+        return None
+    network, only_rates = problem.uplink, problems.MinMaxLatency | problems.MaxMinRate | problems.MaxSumRate
+    if network.charged and not isinstance(problem, only_rates):
+        return "does not model the energy of charged pilots"
+    if network.shared_limits is not None:
+        return "does not model the power limits of a downlink"
+    return "needs a dense network" if network.sparse else None
 
 
 _ECOS = Requirement("ecos", 'pip install "fl-powerctl[ecos]"')
@@ -172,14 +122,15 @@ NATIVE = Backend("native", _own("native"), timed=True)
 CATALOG = (
     NATIVE,
     Backend("reference", _own("reference"), timed=True, max_users=5000, objection=_beyond_the_papers),
-    _library("scipy", ("smooth", "linear"), 1000),
-    _library("cvxpy:clarabel", ("conic", "continuous"), 500),
-    _library("cvxpy:ecos", ("conic", "continuous"), 500, _ECOS),
-    _library("cvxpy:highs", ("linear",), 1000),
-    _library("pyomo:highs", ("linear",), 1000),
-    _library("pyomo:pounce", ("smooth",), 500, _POUNCE),
-    _library("pyomo:ipopt", ("smooth",), 500, _IPOPT),
-    *map(_heuristic, dict.fromkeys(name for entry in ENTRIES for name in entry.heuristics)),
+    _library("scipy", _LINEAR | _SMOOTH | _ONE_LINEAR, 1000),
+    _library("cvxpy:clarabel", _CONIC, 500),
+    _library("cvxpy:ecos", _CONIC, 500, _ECOS),
+    _library("cvxpy:highs", _LINEAR, 1000),
+    _library("pyomo:highs", _LINEAR, 1000),
+    _library("pyomo:pounce", _SMOOTH, 500, _POUNCE),
+    _library("pyomo:ipopt", _SMOOTH, 500, _IPOPT),
+    _heuristic("greedy"),
+    _heuristic("qaoa"),
 )
 
 

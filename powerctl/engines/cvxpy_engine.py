@@ -48,8 +48,8 @@ class CvxpyEngine(Engine):
                 complaint = "gave up"
                 continue
             complaint = f"ended with the status {program.model.status}"
-            if program.variable.value is not None:
-                point = np.array(program.variable.value, dtype=float)
+            if program.wanted.value is not None:
+                point = np.array(program.wanted.value, dtype=float)
             if program.model.status not in cp.settings.INACCURATE or program.model.status == cp.USER_LIMIT:
                 break
         if point is None:

@@ -28,15 +28,18 @@ class LinearProgram:
 
 
 class Algebra(NamedTuple):
-    """The functions that a smooth model may call, beside arithmetic and ``x @ matrix``.
+    """The functions that a smooth model may call, beside arithmetic and NumPy's ways to join and sum.
 
-    Variables lie along the last axis: slice them as ``x[..., :users]``. `sum` keeps that axis, with length 1.
+    Variables lie along the last axis: slice them as ``x[..., :users]``.
     """
 
     exp: Callable[[Any], Any]
     log: Callable[[Any], Any]
     log1p: Callable[[Any], Any]
-    sum: Callable[[Any], Any]
+    #: A dense or sparse matrix times a vector.
+    dot: Callable[[Any, Any], Any]
+    #: The log of the sum of the exponentials, for each stretch of a vector between two neighbouring edges.
+    log_sum_exp: Callable[[Any, NDArray[np.int64]], Any]
 
 
 class Terms(NamedTuple):
@@ -59,14 +62,19 @@ class SmoothProgram:
 
 @dataclass(frozen=True, eq=False)
 class ConicProgram:
-    """A CVXPY problem, and the variable whose value is wanted."""
+    """A CVXPY problem, and the expression whose value is wanted."""
 
     model: Any
-    variable: Any
+    wanted: Any
 
 
 class EngineFailure(RuntimeError):
     """The library returned no point. This never proves that none exists."""
+
+
+class OutOfTime(TimeoutError):
+    def __init__(self, message: str = "the time limit passed before the solver had a valid point") -> None:
+        super().__init__(message)
 
 
 class Engine(ABC):
@@ -76,25 +84,40 @@ class Engine(ABC):
         self.solver = solver
         self.deadline = time.perf_counter() + seconds
 
+    @property
+    def expired(self) -> bool:
+        return time.perf_counter() >= self.deadline
+
     def remaining(self) -> float:
-        """The seconds left. Raises TimeoutError if there are none."""
+        """The seconds left. Raises OutOfTime if there are none."""
         seconds = self.deadline - time.perf_counter()
         if seconds <= 0:
-            raise TimeoutError("the time limit passed before the solver had a point")
+            raise OutOfTime
         return seconds
+
+    def expire(self) -> None:
+        """The library has stopped for lack of time. Its clock may be a little ahead of ours."""
+        self.deadline = -np.inf
 
     def __call__(self, form: Any) -> Vector:
         """The library's best point, whatever status it claims: `solve` judges the point itself."""
         self.remaining()
         try:
             point = self.run(form)
+            if not np.isfinite(point).all():
+                raise EngineFailure(f"{self.solver} returned a point that is not finite")
         except EngineFailure:
             self.remaining()
             raise
-        if not np.isfinite(point).all():
-            raise EngineFailure(f"{self.solver} returned a point that is not finite")
+        if isinstance(form, ConicProgram):
+            return point
         # Interior-point answers lie slightly outside their bounds.
-        return point if isinstance(form, ConicProgram) else np.clip(point, form.lower, form.upper)
+        point = np.clip(point, form.lower, form.upper)
+        # A linear program that was cut short may hold anything, and only an incumbent is of use.
+        cut_short = self.expired and isinstance(form, LinearProgram)
+        if cut_short and not (form.integer and (form.rows @ point.round() <= form.limits).all()):
+            raise OutOfTime
+        return point
 
     @abstractmethod
     def run(self, form: Any) -> Vector:

@@ -1,49 +1,65 @@
 """Pyomo: HiGHS for linear and integer programs, and IPOPT or its port POUNCE for smooth ones."""
 
 import math
+import subprocess
 import threading
+from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pyomo.environ as pyo
 from pyomo.contrib.solver.common.factory import SolverFactory
-from pyomo.contrib.solver.common.results import SolutionStatus
-from pyomo.core.expr import LinearExpression
+from pyomo.contrib.solver.common.results import SolutionStatus, TerminationCondition
 from scipy import sparse
 
-from powerctl.engines.forms import Algebra, Engine, EngineFailure, LinearProgram, SmoothProgram, Vector
+from powerctl.engines.forms import (
+    Algebra,
+    Engine,
+    EngineFailure,
+    LinearProgram,
+    OutOfTime,
+    SmoothProgram,
+    Vector,
+)
 
 # Pyomo swaps the process's output streams while it solves, and hangs if two threads do so at once.
 _ONE_AT_A_TIME = threading.Lock()
 
-_ALGEBRA = Algebra(
-    np.frompyfunc(pyo.exp, 1, 1),
-    np.frompyfunc(pyo.log, 1, 1),
-    np.frompyfunc(lambda x: pyo.log(1 + x), 1, 1),
-    lambda values: values.sum(keepdims=True),
-)
 _INTERIOR_POINT = {"tol": 1e-10, "bound_relax_factor": 0, "max_iter": 1000}
+_EXP, _LOG = np.frompyfunc(pyo.exp, 1, 1), np.frompyfunc(pyo.log, 1, 1)
 
 
-def _dot(coefficients: Vector, variables: Any) -> Any:
-    return LinearExpression(linear_coefs=coefficients.tolist(), linear_vars=list(variables))
+def _dot(engine: Engine, matrix: Any, vector: Any) -> Any:
+    rows = sparse.csr_array(matrix)
+    totals = np.empty(rows.shape[0], dtype=object)
+    for row, (start, stop) in enumerate(pairwise(rows.indptr)):
+        engine.remaining()  # Writing a large model takes longer than solving it.
+        pairs = zip(rows.data[start:stop].tolist(), vector[rows.indices[start:stop]], strict=True)
+        totals[row] = pyo.quicksum(weight * value for weight, value in pairs)
+    return totals
 
 
-def _build(form: LinearProgram | SmoothProgram) -> Any:
+def _log_sum_exp(values: Any, edges: Any) -> Any:
+    stretches = (values[start:stop] for start, stop in pairwise(edges))
+    joined = (one[0] if len(one) == 1 else pyo.log(pyo.quicksum(_EXP(one))) for one in stretches)
+    return np.fromiter(joined, dtype=object)
+
+
+def _build(form: LinearProgram | SmoothProgram, engine: Engine) -> Any:
     model = pyo.ConcreteModel()
     whole = isinstance(form, LinearProgram) and form.integer
     bounds = dict(enumerate(zip(form.lower.tolist(), form.upper.tolist(), strict=True)))
     model.x = pyo.Var(range(len(bounds)), domain=pyo.Integers if whole else pyo.Reals, bounds=bounds)
     model.rows = pyo.ConstraintList()
-    x = np.fromiter(model.x.values(), dtype=object)
+    x, dot = np.fromiter(model.x.values(), dtype=object), partial(_dot, engine)
     if isinstance(form, LinearProgram):
-        model.cost = pyo.Objective(expr=_dot(form.cost, x))
-        rows = sparse.csr_array(form.rows)
-        for start, stop, limit in zip(rows.indptr, rows.indptr[1:], form.limits.tolist(), strict=False):
-            model.rows.add((None, _dot(rows.data[start:stop], x[rows.indices[start:stop]]), limit))
+        model.cost = pyo.Objective(expr=dot(form.cost[None], x)[0])
+        for row, limit in zip(dot(form.rows, x), form.limits.tolist(), strict=True):
+            model.rows.add((None, row, limit))
         return model
     model.x.set_values(dict(enumerate(form.start.tolist())))
-    terms = form.model(x, _ALGEBRA)
+    terms = form.model(x, Algebra(_EXP, _LOG, lambda value: _LOG(1 + value), dot, _log_sum_exp))
     model.cost = pyo.Objective(expr=terms.objective[0])
     for lower, group in ((None, terms.at_most_zero), (0, terms.zero)):
         for vector in group:
@@ -60,16 +76,21 @@ class PyomoEngine(Engine):
 
     def run(self, form: LinearProgram | SmoothProgram) -> Vector:
         with _ONE_AT_A_TIME:
-            model, seconds = _build(form), self.remaining()
+            model, seconds = _build(form, self), self.remaining()
             options = {"mip_rel_gap": 0, "mip_abs_gap": 0} if self.solver == "highs" else _INTERIOR_POINT
-            # A new solver object each time, because one keeps the limits of its earlier calls.
-            answer = SolverFactory(self.solver).solve(
-                model,
-                load_solutions=False,
-                raise_exception_on_nonoptimal_result=False,
-                time_limit=seconds if seconds < math.inf else None,
-                solver_options=options,
-            )
+            try:
+                # A new solver object each time, because one keeps the limits of its earlier calls.
+                answer = SolverFactory(self.solver).solve(
+                    model,
+                    load_solutions=False,
+                    raise_exception_on_nonoptimal_result=False,
+                    time_limit=seconds if seconds < math.inf else None,
+                    solver_options=options,
+                )
+            except subprocess.TimeoutExpired:  # Pyomo kills a solver that overruns, and its point with it.
+                raise OutOfTime from None
+            if answer.termination_condition == TerminationCondition.maxTimeLimit:
+                self.expire()
             if answer.solution_status == SolutionStatus.noSolution:
                 raise EngineFailure(f"{self.solver} ended with {answer.termination_condition.name}")
             values = answer.solution_loader.get_vars()

@@ -18,6 +18,7 @@ _MAGNIFY = 100.0
 def _scaled_rows(network: Normalized, targets: Vector, guess: float) -> tuple[Matrix, Vector, Vector]:
     """Rows and limits with ``rows @ x <= limits`` where the targets are met, and the unit of power for `x`.
 
+    The users' rows come first, and then those of a downlink's APs.
     HiGHS drops coefficients below 1e-9 and forgives violations of 1e-7, which is harmless only if every
     variable and every row is near 1. A few sweeps from `guess` find each power's order of magnitude.
     """
@@ -25,11 +26,13 @@ def _scaled_rows(network: Normalized, targets: Vector, guess: float) -> tuple[Ma
     for _ in range(_SCALING_SWEEPS):
         unit = np.minimum(targets * (network.coupling @ unit + network.noise), 1)
     share = targets / unit
-    return share[:, None] * network.coupling * unit - np.eye(network.users), -share * network.noise, unit
+    rows = share[:, None] * network.coupling * unit - np.eye(network.users)
+    limits = np.append(-share * network.noise, np.ones(len(network.shared_limits)))
+    return np.vstack([rows, network.shared_limits * unit]), limits, unit
 
 
 def min_power(problem: problems.MinPower, engine: Engine) -> Vector:
-    network = problem.normalized
+    network = problem.normalized.written_out()
     rows, limits, unit = _scaled_rows(network, problem.sinr_targets[network.active], 0.0)
     cost = network.max_power * unit
     return network.powers(unit * engine(LinearProgram(cost / cost.max(), rows, limits, 0 * unit, 1 / unit)))
@@ -45,7 +48,7 @@ def _most_margin(network: Normalized, deadline: float, engine: Engine) -> tuple[
     form = LinearProgram(
         cost=np.append(zeros, -1),
         # Magnified, so that the solver's tolerance lies well inside the last bracket.
-        rows=_MAGNIFY * np.column_stack([rows, zeros + 1]),
+        rows=_MAGNIFY * np.column_stack([rows, np.arange(len(rows)) < network.users]),
         limits=_MAGNIFY * limits,
         lower=np.append(zeros, -np.inf),
         upper=np.append(1 / unit, np.inf),
@@ -56,8 +59,8 @@ def _most_margin(network: Normalized, deadline: float, engine: Engine) -> tuple[
 
 def min_max_latency(problem: problems.MinMaxLatency | problems.MaxMinRate, engine: Engine) -> Vector:
     """Bisection on the deadline."""
-    network = problem.normalized
-    best = np.ones(network.users)
+    network = problem.normalized.written_out()
+    best = np.full(network.users, 1 / network.loudness(np.ones(network.users)))
     # At full power, the optimum lies between the first and the last user's finish.
     alone = network.load / np.log1p(1 / (network.coupling.diagonal() + network.noise))
     first = (network.compute_time + network.latency(best)).min()
@@ -71,4 +74,4 @@ def min_max_latency(problem: problems.MinMaxLatency | problems.MaxMinRate, engin
                 low = deadline
             else:
                 high, best = deadline, fractions
-    return network.powers(best)
+    return network.powers(best / max(network.loudness(best), 1))

@@ -10,7 +10,7 @@ import numpy as np
 from powerctl.backend import Limits
 from powerctl.engines.forms import Algebra, SmoothProgram, Terms
 from powerctl.engines.scipy_engine import ScipyEngine
-from powerctl.formulations import smooth
+from powerctl.reference.models import nats
 from problems import MaxMinEfficiency
 from problems.checks import Vector
 
@@ -31,7 +31,7 @@ def max_min_efficiency(problem: MaxMinEfficiency, limits: Limits) -> Vector:
     def model(level: float, unit: Vector, x: Any, algebra: Algebra) -> Terms:
         """Maximize the least surplus of rate over `level` times power."""
         fractions = algebra.exp(x[..., :-1])
-        surplus = smooth.nats(network, fractions, algebra) - level * drain(fractions)
+        surplus = nats(network, fractions, algebra) - level * drain(fractions)
         return Terms(-x[..., -1:], [x[..., -1:] - surplus / unit])
 
     best = np.ones(network.users)

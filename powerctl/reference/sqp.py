@@ -8,7 +8,7 @@ import numpy as np
 from powerctl.backend import Limits
 from powerctl.engines.forms import Algebra, Engine, SmoothProgram, Terms
 from powerctl.engines.scipy_engine import ScipyEngine
-from powerctl.formulations.smooth import nats
+from powerctl.reference.models import round_costs
 from problems import WeightedEnergyStraggler
 from problems.checks import Vector
 
@@ -28,8 +28,7 @@ def _improve(problem: WeightedEnergyStraggler, start: Vector, engine: Engine) ->
 
     def model(x: Any, algebra: Algebra) -> Terms:
         fractions, deadline = start * x[..., :-1], time_unit * x[..., -1:]
-        latency = network.load / nats(network, fractions, algebra)
-        energy = algebra.sum(network.max_power * fractions * latency)
+        latency, energy = round_costs(network, fractions, algebra)
         cost = problem.energy_weight * energy + problem.latency_weight * deadline
         return Terms(cost / cost_unit, [(network.compute_time + latency - deadline) / time_unit])
 

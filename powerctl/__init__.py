@@ -11,6 +11,7 @@ from powerctl.backend import (
 )
 from powerctl.batch import solve_many
 from powerctl.catalog import backends
+from powerctl.claims import Verification
 from powerctl.compare import Comparison, compare
 from powerctl.files.gain_files import GainTable, read_gains
 from powerctl.frontier import Frontier, frontier
@@ -18,6 +19,7 @@ from powerctl.pilot_search import PilotChoice, best_pilot_power, better_pilot_as
 from powerctl.radio import CellFree, Deployment, Propagation, deploy, local_scattering, sampling_error
 from powerctl.result import Result, SolveError, Status
 from powerctl.results import Results
+from powerctl.saving import load, save, verify
 from powerctl.solve import judge, solve
 from problems import (
     ALAQ,
@@ -115,6 +117,7 @@ __all__ = [
     "UnsupportedProblem",
     "Uplink",
     "Variable",
+    "Verification",
     "WeightedEnergyLatency",
     "WeightedEnergyStraggler",
     "backends",
@@ -124,11 +127,14 @@ __all__ = [
     "deploy",
     "frontier",
     "judge",
+    "load",
     "local_scattering",
     "maximize",
     "minimize",
     "read_gains",
     "sampling_error",
+    "save",
     "solve",
     "solve_many",
+    "verify",
 ]

@@ -1,0 +1,352 @@
+"""Saved problems and results: exact, judged afresh, and refused or refuted when they are changed."""
+
+import dataclasses
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+import powerctl as pc
+from problems import storage
+from problems.certificates import KINDS
+from tests.networks import POWER_KINDS, network_a, ordinary_problem
+
+SAVED = Path(__file__).with_name("saved_v1")
+
+
+def tangled_program():
+    """Every kind of expression, a shared part, and names that look like numbers."""
+    powers, rounds, speed = pc.Powers(network_a()), pc.Variable("Infinity"), pc.Variable("speed", size=2)
+    latency = [1e6, 2e6] / powers.rates + 1e8 / speed
+    limits = {
+        "NaN": rounds * latency.max() <= 25,
+        "energy": rounds * (np.ones(2) @ (powers * latency + 1e-20 * speed**2)) <= 1,
+        7: speed <= [2e9, np.inf],
+        "fair": powers.sinr[[1, 0]].geomean() >= 0.1,
+        "tied": powers[0] == 0.5 * powers[1],
+    }
+    return pc.maximize(rounds, limits)
+
+
+def small(**settings):
+    return pc.CellFree(**settings), pc.deploy(users=3, aps=2, seed=1).gains_db
+
+
+def adaptive(receiver, **settings):
+    radio, gains_db = small(receiver=receiver, samples=20, antennas=2, **settings)
+    return radio.uplink(gains_db)
+
+
+def downlink():
+    radio, gains_db = small()
+    return radio.downlink(gains_db, ap_power=0.2)
+
+
+def sparse_uplink():
+    gains = sparse.csr_array([[4.0, 1, 0], [0, 2, 0.5], [0.1, 0, 3]])
+    return pc.Uplink.from_gains(gains, noise=0.1, bandwidth=1e6, max_power=1)
+
+
+def floors(rate):
+    powers = pc.Powers(network_a())
+    return pc.minimize(powers.sum(), [powers.rates >= rate])
+
+
+def without_powers():
+    side = pc.Variable("side")
+    return pc.minimize(side + 4 / side)
+
+
+PROBLEMS = {
+    **{kind.__name__: lambda kind=kind: ordinary_problem(kind, 3, 3) for kind in POWER_KINDS},
+    "finite-theta": lambda: pc.BalancedWeight(network_a(), 1e6, 1, 25),
+    "batteries": lambda: pc.MaxRounds(network_a(), 1e6, latency_budget=25, batteries=[0.1, np.inf]),
+    "program": tangled_program,
+    "no-powers": without_powers,
+    "not-convex": lambda: pc.MaxSumRate(network_a()).program(),
+    "infeasible-program": lambda: floors(1e8),
+    "infeasible-targets": lambda: pc.MinPower(network_a(), 100),
+    "sparse": lambda: pc.MaxMinRate(sparse_uplink()),
+    "factored": lambda: pc.MaxMinRate(pc.CellFree().drop(users=4, aps=4, side=600, reach=400, seed=0)),
+    "downlink": lambda: pc.MaxMinRate(downlink()),
+    "charged": lambda: pc.MaxRounds(pc.CellFree(charge_pilots=True).drop(3, seed=0), 1e6, 1, 25),
+    "lsfd": lambda: pc.MaxMinRate(adaptive("lsfd", angular_spread_deg=None)),
+    "local-mmse": lambda: pc.MaxMinRate(adaptive("l-mmse").among(np.array([True, False, True]))),
+    "mmse": lambda: pc.MaxMinRate(
+        pc.CellFree(receiver="mmse", samples=20, antennas=2, angular_spread_deg=15).drop(2, aps=2, seed=0)
+    ),
+    "BitSchedule": lambda: pc.BitSchedule([3, 2, 1, 0.5], 9, 0.1, 1.2),
+    "no-rounds": lambda: pc.BitSchedule([3, 2], 9, 0.1, 0),
+    "IndependentSetSchedule": lambda: pc.IndependentSetSchedule([2, 3, 2], [(0, 1), (1, 2)]),
+    "BlockAssignment": lambda: pc.BlockAssignment([[3, -np.inf], [4, 2]]),
+}
+
+
+def answer(problem, *backend, **limits):
+    try:
+        return pc.solve(problem, *backend, **limits)
+    except pc.SolveError as error:
+        return error.result
+
+
+def identical(first, second):
+    """The same classes and the same bits, all the way down."""
+    if sparse.issparse(first):
+        return identical(first.toarray(), second.toarray())
+    if isinstance(first, np.ndarray):
+        return (first.shape, first.dtype, first.tobytes()) == (second.shape, second.dtype, second.tobytes())
+    if isinstance(first, tuple):
+        return len(first) == len(second) and all(map(identical, first, second))
+    if dataclasses.is_dataclass(first):
+        names = [field.name for field in dataclasses.fields(first) if field.init]
+        return type(first) is type(second) and all(
+            identical(getattr(first, n), getattr(second, n)) for n in names
+        )
+    return first == second
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "result.json"
+
+
+def edited(name, path, change):
+    document = json.loads((SAVED / f"{name}.json").read_text())
+    change(document)
+    path.write_text(json.dumps(document))
+    return path
+
+
+@pytest.mark.parametrize("name", PROBLEMS)
+def test_a_result_comes_back_to_the_bit(name, path):
+    result = answer(PROBLEMS[name]())
+    assert result.status != "failed"
+    pc.save(result, path)
+    json.loads(path.read_text(), parse_constant=pytest.fail)
+    loaded = pc.load(path)
+    assert identical(loaded.problem, result.problem) and identical(loaded.certificate, result.certificate)
+    for field in "status", "objective", "bound", "gap", "backend", "seconds", "message":
+        assert getattr(loaded, field) == getattr(result, field)
+    assert result.solution is None or loaded.rows() == result.rows()
+    assert pc.verify(path).holds
+
+
+@pytest.mark.parametrize("file", sorted(SAVED.glob("*.json")), ids=lambda file: file.stem)
+def test_files_of_version_1_still_hold(file):
+    stored, loaded = json.loads(file.read_text()), pc.load(file)
+    if stored["status"] is None:
+        assert len(pc.solve_many(loaded)) == loaded.count == 2
+        return
+    assert loaded.status == stored["status"]
+    assert (loaded.objective, loaded.bound) == pytest.approx((stored["objective"], stored["bound"]), abs=1e-9)
+    assert pc.verify(file).holds == (stored["status"] != "failed")
+
+
+def test_the_kept_files_have_every_class_and_every_class_can_be_saved():
+    kept = "".join(file.read_text() for file in SAVED.glob("*.json"))
+    assert not [kind for kind in pc.saving._CLASSES if f'"type": "{kind.__name__}"' not in kept]
+    public = [getattr(pc, name) for name in pc.__all__]
+    kinds = {one for one in public if isinstance(one, type) and issubclass(one, pc.Problem)}
+    assert kinds - set(storage.CLASSES) == {pc.Problem, pc.PowerProblem}
+    assert set(KINDS) <= set(storage.CLASSES)
+
+
+def test_problems_and_stacks_load_as_problems(path):
+    stack = pc.CellFree().uplink(pc.deploy(users=3, aps=2, seed=0, count=2).gains_db)
+    powers = pc.Powers(stack)
+    program = pc.minimize(powers.sum(), [powers.rates >= np.array([[1e3], [2e3]])])
+    for problem in pc.MaxRounds(stack, 1e6, [1, 2], 25), program, tangled_program():
+        pc.save(problem, path)
+        assert identical(pc.load(path), problem)
+    with pytest.raises(ValueError, match="no claim to verify"):
+        pc.verify(path)
+
+
+def test_shared_parts_stay_one_object_and_are_written_once(path):
+    powers = pc.Powers(network_a())
+    part = powers * pc.Variable("scale")
+    for _ in range(8):
+        part = (part**0.5) * (part**0.5)
+    pc.save(pc.minimize(part.sum(), [powers.rates >= 1e5]), path)
+    assert path.read_text().count('"Product"') == 9
+    first, second = pc.load(path).goal.vector.factors
+    assert first.base is second.base
+
+
+def test_a_failed_result_keeps_its_reason_and_proves_nothing(path):
+    result = pc.judge(pc.MinPower(network_a(), 1), [0.2, 1e-6])
+    pc.save(result, path)
+    assert (pc.load(path).status, pc.load(path).message) == ("failed", result.message)
+    assert not pc.verify(path) and "proves nothing" in pc.verify(path).message
+
+
+def test_a_subclass_is_saved_as_what_it_states_or_refused(path):
+    class Renamed(pc.MaxMinRate):
+        def note(self):
+            return "mine"
+
+    class Capped(pc.MaxMinRate):
+        def program(self):
+            return super().program().subject_to([pc.Powers(self.uplink).sum() <= 0.01])
+
+    class Rescored(pc.MaxMinRate):
+        def objective(self, solution):
+            return solution.rates.max()
+
+    class Deaf(pc.Uplink):
+        def _sinr(self, powers):
+            return super()._sinr(powers) / 2
+
+    for kind, saved_as in (Renamed, pc.MaxMinRate), (Capped, pc.Program):
+        result = pc.solve(kind(network_a()))
+        pc.save(result, path)
+        loaded = pc.load(path)
+        assert (loaded.kind, loaded.status, loaded.objective) == (saved_as, "optimal", result.objective)
+    before = path.read_bytes()
+    with pytest.raises(ValueError, match="replaces MaxMinRate's objective"):
+        pc.save(Rescored(network_a()), path)
+    with pytest.raises(ValueError, match="replaces Uplink's _sinr"):
+        pc.save(pc.MaxMinRate(Deaf(**network_a().arguments())), path)
+    with pytest.raises(TypeError, match="Save each result"):
+        pc.save(pc.solve_many([Renamed(network_a())]), path)
+    assert path.read_bytes() == before and list(path.parent.iterdir()) == [path]
+
+
+def scaled(*keys, by):
+    def change(document):
+        *way, last = keys
+        for key in way:
+            document = document[key]
+        document[last] = (np.array(document[last]) * by).tolist()
+
+    return change
+
+
+def put(**entries):
+    return lambda document: document.update(entries)
+
+
+def consistent_lie(document):
+    """A poor point, with its true objective as the bound."""
+    point = [0, 0, 0] if document["problem"]["type"] == "MaxSumRate" else [1]
+    document.update(
+        point=point, objective=3 * point[0], bound=3 * point[0], status="optimal", certificate=None
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "reason"),
+    [
+        ("MaxRounds", scaled("point", by=0.9), "its point gives"),
+        ("MaxRounds", scaled("point", by=1e9), "outside 0 to"),
+        ("MaxRounds", scaled("objective", by=1 + 1e-7), "its point gives"),
+        ("MaxRounds", scaled("bound", by=0.999), "certificate proves only"),
+        ("MaxRounds", scaled("bound", by=1.001), "more than the tolerance"),
+        ("MaxRounds", put(bound="Infinity"), "more than the tolerance"),
+        ("MaxRounds", put(bound="-Infinity"), "certificate proves only"),
+        ("MaxRounds", put(bound=None), "no bound"),
+        ("MaxRounds", put(point=None), "no point"),
+        ("MaxRounds", scaled("certificate", "powers", by=0.5), "certificate proves only"),
+        ("MaxRounds", put(certificate={"type": "Isolation"}), "nothing proves"),
+        ("MaxRounds", scaled("problem", "uplink", "noise", by=2), "its point gives"),
+        ("MaxRounds", put(status="infeasible"), "its point is valid"),
+        ("MaxRounds", put(status="failed"), "is optimal"),
+        ("MaxSumRate", put(status="optimal"), "more than the tolerance"),
+        ("MaxSumRate", consistent_lie, "solving again proves only"),
+        ("MinPower", scaled("point", by=0.9), "under its target"),
+        ("MinPower", scaled("problem", "sinr_targets", by=0.5), "nothing proves|proves only"),
+        ("finite-theta", scaled("point", "theta", by=2), "not valid"),
+        ("program", scaled("point", "Infinity", by=1.01), "breaks constraint"),
+        ("program", scaled("certificate", "multipliers", by=0.5), "certificate proves only"),
+        ("infeasible-program", scaled("certificate", "multipliers", by=0), "doesn't show"),
+        ("infeasible-program", put(certificate=None), "no certificate"),
+        ("infeasible-program", put(status="optimal"), "no point is valid"),
+        ("infeasible-targets", scaled("problem", "sinr_targets", by=0.01), "doesn't show"),
+        ("IndependentSetSchedule", consistent_lie, "solving again proves only 4"),
+        ("BitSchedule", scaled("problem", "energy_budget", by=2), "solving again proves only"),
+    ],
+)
+def test_a_false_claim_is_found_out(name, change, reason, path):
+    assert not pc.verify(edited(name, path, change)).holds
+    with pytest.warns(UserWarning, match=reason):
+        assert "does not hold" in pc.load(path).message
+
+
+def test_a_bound_without_a_certificate_is_called_so():
+    assert "solver's own" in pc.verify(SAVED / "BitSchedule.json").message
+
+
+def loop(document):
+    document.update(problem={"shared": "a"}, shared={"a": {"type": "MaxMinRate", "uplink": {"shared": "a"}}})
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "message"),
+    [
+        ("MaxRounds", put(version=2), "format version 2.*Upgrade"),
+        ("MaxRounds", put(version="one"), "version must be a whole number"),
+        ("MaxRounds", lambda document: document.pop("version"), "isn't from pc.save"),
+        ("MaxRounds", lambda document: document.pop("bound"), "'bound' is missing"),
+        ("MaxRounds", put(status="great"), "not one of optimal"),
+        ("MaxRounds", put(status=None), "not one of optimal"),
+        ("MaxRounds", put(bound="NaN"), "one number"),
+        ("MaxRounds", put(point=[0.1, "much"]), "in point, it must hold numbers"),
+        ("MaxRounds", put(problem={"type": "Popen", "args": "true"}), "type 'Popen'"),
+        ("MaxRounds", put(problem={"type": "Isolation"}), "holds no problem"),
+        ("MaxRounds", put(certificate=[1]), "holds no certificate"),
+        ("MaxRounds", put(problem={"shared": "gone"}), "isn't under 'shared'"),
+        ("MaxRounds", loop, "part of itself"),
+        (
+            "MaxRounds",
+            scaled("problem", "uplink", "noise", by=-1),
+            "problem.uplink is no valid Uplink: noise",
+        ),
+        ("MaxRounds", lambda document: document["problem"].pop("bits"), "no valid MaxRounds.*bits"),
+        ("sparse", scaled("problem", "uplink", "interference", "columns", by=9), "columns.*from 0 to 2"),
+        (
+            "sparse",
+            lambda one: one["problem"]["uplink"]["interference"].update(row_starts=[0, 5, 1, 6]),
+            "Sparse",
+        ),
+    ],
+)
+def test_a_damaged_file_is_refused_with_the_cause(name, change, message, path):
+    with pytest.raises(ValueError, match=message):
+        pc.load(edited(name, path, change))
+
+
+def test_a_file_that_is_cut_short_or_ambiguous_is_refused(path):
+    whole = (SAVED / "MaxRounds.json").read_bytes().rstrip()
+    for broken in *(whole[:end] for end in range(0, len(whole), 97)), b"\x80\x04\x95", b"[" * 100_000:
+        path.write_bytes(broken)
+        with pytest.raises(ValueError, match="cut short"):
+            pc.verify(path)
+    path.write_bytes(whole[:-1] + b', "status": "feasible"}')
+    with pytest.raises(ValueError, match="'status' twice"):
+        pc.verify(path)
+
+
+def test_another_program_may_reorder_and_reencode_a_file(path):
+    document = json.loads((SAVED / "program.json").read_text())
+    path.write_text(json.dumps(document, sort_keys=True, indent=3), encoding="utf-16", newline="\r\n")
+    assert pc.verify(path).holds
+
+
+def test_names_from_a_file_cannot_steer_the_terminal(path):
+    path.write_text((SAVED / "program.json").read_text().replace('"speed":', '"\\u001b[2J":'))
+    assert "\\x1b[2J" in pc.verify(path).message
+
+
+def test_verifying_a_certificate_imports_no_solver():
+    names = [*(kind.__name__ for kind in POWER_KINDS), "program", "infeasible-program", "BlockAssignment"]
+    script = (
+        "import sys, powerctl as pc\n"
+        "assert all(map(pc.verify, sys.argv[1:]))\n"
+        "print(*{'numba', 'scipy', 'cvxpy', 'pyomo', 'powerctl.native'} & set(sys.modules), end='')"
+    )
+    files = [str(SAVED / f"{name}.json") for name in names]
+    assert subprocess.check_output([sys.executable, "-c", script, *files]) == b""

@@ -4,6 +4,7 @@ from powerctl.links.bit_policies import AlaqBits, FixedBits, PlannedBits
 from powerctl.links.broadcast import Broadcast
 from powerctl.links.cell_free import CellFreeLink
 from powerctl.links.gpr import ScheduledLink
+from powerctl.links.joint_plan import JointPlan
 from powerctl.links.ofdma import OfdmaLink
 from powerctl.links.power_policies import POWER_POLICIES
 from powerctl.links.random_access import AlohaLink, CsmaLink
@@ -16,6 +17,7 @@ __all__ = [
     "CellFreeLink",
     "CsmaLink",
     "FixedBits",
+    "JointPlan",
     "OfdmaLink",
     "PlannedBits",
     "ScheduledLink",

@@ -1,8 +1,9 @@
-"""How long each codec takes on a vector the size of ResNet-18, in copies of that vector."""
+"""How long each codec takes on a vector the size of ResNet-18, and how long the plan takes."""
 
 import timeit
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,10 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import fl_core as fl
+import powerctl as pc
+from fl_core.tasks.task import Task
+from powerctl.links import CellFreeLink, JointPlan
+from powerctl.studies._spending import Costs
 from powerctl.tables import track, write_csv
 
 CODECS = {
@@ -36,9 +41,7 @@ def run(out: Path, *, seed: int = 0, size: int = 11_200_000, repeats: int = 7) -
             partial(codec.encode, vector),
             partial(codec.decode, message, size),
         ]
-        # Taking turns exposes all three to the same load on the machine.
-        turns = [[timeit.timeit(job, number=1) for job in jobs] for _ in range(repeats + 1)]
-        copy, encode, decode = np.min(turns[1:], axis=0).tolist()
+        copy, encode, decode = _best_times(jobs, repeats)
         seconds = {"copy_seconds": copy, "encode_seconds": encode, "decode_seconds": decode}
         rows.append(
             {
@@ -54,4 +57,42 @@ def run(out: Path, *, seed: int = 0, size: int = 11_200_000, repeats: int = 7) -
     axes.bar_label(axes.barh(list(CODECS), [row["copies"] for row in rows]), fmt="%.0f", padding=2)
     axes.set(xlabel="Time to encode and decode (copies of the vector)", title=f"{size:,} float32 entries")
     figure.savefig(out / "codec_speed.png", dpi=150)
-    return [write_csv(out / "codec_speed.csv", rows), out / "codec_speed.png"]
+    planning = [
+        _planning(model, batteries, seed, 5 * repeats)
+        for model, batteries in product((fl.MLP(32), fl.Logistic()), (False, True))
+    ]
+    return [
+        write_csv(out / "codec_speed.csv", rows),
+        write_csv(out / "plan_speed.csv", planning),
+        out / "codec_speed.png",
+    ]
+
+
+def _planning(model: fl.Model, batteries: bool, seed: int, repeats: int) -> dict[str, Any]:
+    """The time to state, solve and judge a plan for 20 users, and that of their local steps on digits."""
+    data, link, rng = (
+        fl.load_data("digits"),
+        CellFreeLink(pc.CellFree().drop(seed=seed)),
+        np.random.default_rng(seed),
+    )
+    options = Costs(200, batteries).options(link.users, seconds=1e-3)
+    trained = fl.train(data, model=model, bits=JointPlan(), link=link, seed=seed, **options)
+    demand = trained.history[1].demand
+    assert demand is not None
+    shards = np.array_split(np.arange(len(data.labels)), link.users)
+    users = Task(data, model).users(shards, fl.SGD(), rng.spawn(link.users))
+    plan, steps = _best_times(
+        [
+            lambda: JointPlan().allowances(link, demand),
+            lambda: [user.update(trained.weights) for user in users],
+        ],
+        repeats,
+    )
+    seconds = {"plan_seconds": plan, "local_steps_seconds": steps}
+    return {"model": type(model).__name__, "batteries": batteries, **seconds, "ratio": plan / steps}
+
+
+def _best_times(jobs: list[Callable[[], object]], repeats: int) -> list[float]:
+    # Taking turns exposes the jobs to the same load on the machine. The first turn warms them up.
+    turns = [[timeit.timeit(job, number=1) for job in jobs] for _ in range(repeats + 1)]
+    return [min(times) for times in zip(*turns[1:], strict=True)]

@@ -17,6 +17,11 @@ def kernel(function: Function) -> Function:
     return cast(Function, cached(numba.njit(function, nogil=True, error_model="numpy")))
 
 
+def inner_kernel(function: Function) -> Function:
+    """A short kernel that is merged into its callers, since a call counts references to its arrays."""
+    return cast(Function, cached(numba.njit(function, nogil=True, error_model="numpy", forceinline=True)))
+
+
 def vector_kernel(function: Function) -> Function:
     """A kernel whose sums may be reordered, which lets them use SIMD. NaN and infinity keep their meaning."""
     options = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}

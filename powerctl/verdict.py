@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -42,10 +42,13 @@ def verdict(result: Result[Any], answer: Candidate, grader: Grader) -> Result[An
     if rescored(problem):
         name = type(problem).__name__
         result.message = f"{name} scores points in its own way, so no proof applies. State that in program()"
-    elif isinstance(problem, Program) and not problem.convex:
-        result.message = why_not_convex(problem)
+    elif not getattr(problem, "convex", True):
+        result.message = why_not_convex(cast(Program, problem))
         if answer.bound is not None:
             _grade(result, problem, answer)
+            result.message = (
+                "" if result.gap is not None and result.gap <= result.tolerance else result.message
+            )
     else:
         _grade(result, problem, _evidence(problem, answer, grader))
     return result
@@ -123,8 +126,6 @@ def _grade(result: Result[Any], problem: Problem[Any], answer: Candidate) -> Non
     result.bound, result.gap, result.certificate = bound, abs(lead), certificate
     if abs(lead) <= result.tolerance:
         result.status = Status.OPTIMAL
-        if isinstance(problem, Program) and not problem.convex:
-            result.message = ""
 
 
 _NO_JOINT_PROOF = (

@@ -18,7 +18,7 @@ from typing import Any, Self
 import numpy as np
 
 from problems.base import VALIDITY, Problem
-from problems.checks import Vector, real_array
+from problems.checks import Vector, greatest, real_array
 from problems.discrete.block_assignment import BlockAssignment
 from problems.language.diagnosis import conflict
 from problems.language.form import EDGE, Local, StandardForm, totals
@@ -77,9 +77,9 @@ class Tangent(Certificate):
 
     def bound(self, problem: Any, known: Any = None, slack: float = 0.0) -> Any:
         program = _program(problem)
-        least = self._least(program.form, 1.0, slack)
+        lowest = self._least(program.form, 1.0, slack)
         with np.errstate(over="ignore"):
-            return np.exp(-least if program.maximize else least)
+            return np.exp(-lowest if program.maximize else lowest)
 
     def refutation(self, problem: Any) -> str | None:
         program = _program(problem)
@@ -125,13 +125,14 @@ class Bracket(Certificate):
     powers: Vector
 
     def bound(self, problem: Any, known: Any = None, slack: float = 0.0) -> Any:
-        if not isinstance(problem, MinMaxLatency | MaxMinRate | MaxRounds):
+        kinds = type(problem).__mro__  # Quicker than isinstance, which is slow for abstract classes.
+        if not (MinMaxLatency in kinds or MaxMinRate in kinds or MaxRounds in kinds):
             raise Unfit(f"a Bracket says nothing about {type(problem).__name__}")
         outcome, unit = _outcome(problem, self.powers, known)
-        if isinstance(problem, MaxMinRate):
-            return np.maximum.reduce(outcome.rates, -1) / _share(problem, outcome) * (1 + unit)
+        if MaxMinRate in kinds:
+            return greatest(outcome.rates) / _share(problem, outcome) * (1 + unit)
         earliest = _earliest(problem, outcome, _share(problem, outcome), unit)
-        if isinstance(problem, MinMaxLatency):
+        if MinMaxLatency in kinds:
             return earliest
         in_time = problem.latency_budget / earliest
         if problem.uplink.charged:  # A shorter round then saves the pilots' energy.
@@ -143,22 +144,18 @@ class Bracket(Certificate):
 def _share(problem: PowerProblem[Any], outcome: Any) -> Any:
     """How much of a power limit is used, up to 1."""
     share = problem.uplink.loudness(outcome.powers)
-    return np.minimum(share, 1.0) if share.ndim else min(share, 1.0)
+    return np.minimum(share, 1.0) if share.ndim else 1.0 if share > 1 else share
 
 
 def _earliest(problem: Any, outcome: Any, share: Any, unit: float) -> Any:
     """When the first user would be done, if each upload took that `share` of its time."""
-    latency = (
-        outcome.latency
-        if not np.ndim(share) and share == 1
-        else outcome.latency * np.asarray(share)[..., None]
-    )
-    finish = problem.finish(latency)
+    whole = isinstance(share, float) and share == 1
+    finish = problem.finish(outcome.latency if whole else outcome.latency * np.asarray(share)[..., None])
     if problem.sending is True:
-        first = np.minimum.reduce(finish, -1)
-        return (first if finish is latency else np.maximum(first, problem.compute_time.max(-1))) * (1 - unit)
-    first = finish.min(-1, where=problem.sending, initial=np.inf)
-    return np.maximum(first, problem.compute_time.max(-1)) * (1 - unit)
+        return least(finish) * (1 - unit)
+    # No round is shorter than an idle user's computation either.
+    first = least(np.where(problem.sending, finish, np.inf))
+    return np.maximum(first, greatest(problem.compute_time)) * (1 - unit)
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -34,6 +34,15 @@ def read_only(array: NDArray[Any]) -> NDArray[Any]:
     return array
 
 
+def greatest(values: Vector) -> Any:
+    """The maximum along the last axis. On a short vector, NumPy finds its place four times as fast."""
+    return values[values.argmax()] if values.ndim == 1 else values.max(axis=-1)
+
+
+def least(values: Vector) -> Any:
+    return values[values.argmin()] if values.ndim == 1 else values.min(axis=-1)
+
+
 def real_array(name: str, values: ArrayLike) -> Vector:
     """A C-ordered float copy of `values`."""
     try:
@@ -113,8 +122,8 @@ def per_member(
 
 
 def _check_range(name: str, array: Vector, entry: str, positive: bool, infinite: bool) -> None:
-    least = array.min()
-    if (least > 0 if positive else least >= 0) and (infinite or array.max() < math.inf):
+    lowest = array.min()
+    if (lowest > 0 if positive else lowest >= 0) and (infinite or array.max() < math.inf):
         return
     valid = (array > 0 if positive else array >= 0) & (infinite | (array < math.inf))
     *member, index = at = np.argwhere(~valid)[0]

@@ -101,7 +101,7 @@ class Normalized:
         """Whether no user is idle."""
         return self.users == len(self.active)
 
-    @property
+    @cached_property
     def sparse(self) -> bool:
         return not isinstance(self.coupling, np.ndarray)
 

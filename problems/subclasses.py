@@ -1,6 +1,7 @@
 """What a user's subclass of a named problem really states."""
 
 from dataclasses import fields
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,24 +13,24 @@ from problems.power.base import PowerProblem
 _SCORING = {"evaluate", "outcome", "objective", "violation", "nested", "gap_scale", "maximize", "finish"}
 
 
-def named_kind(problem: Problem[Any]) -> type[Any]:
+def _named(kind: type) -> Any:
     """The nearest class of this package."""
-    return next(kind for kind in type(problem).__mro__ if kind.__module__.startswith("problems."))
+    return next(base for base in kind.__mro__ if base.__module__.startswith("problems."))
 
 
-def _overrides(problem: Problem[Any]) -> set[str]:
-    ours = named_kind(problem).__mro__
-    return {name for kind in type(problem).__mro__ if kind not in ours for name in vars(kind)}
+@cache
+def _overrides(kind: type) -> frozenset[str]:
+    """The names that a class defines beyond this package's."""
+    ours = _named(kind).__mro__
+    return frozenset(name for base in kind.__mro__ if base not in ours for name in vars(base))
 
 
 def stated(problem: Problem[Any]) -> Problem[Any]:
     """The problem itself or, if its class states another program than the one that it inherits, that one."""
-    if type(problem).__module__.startswith("problems.") or not isinstance(problem, PowerProblem):
-        return problem
-    if "program" not in _overrides(problem):
+    if "program" not in _overrides(type(problem)) or not isinstance(problem, PowerProblem):
         return problem
     try:
-        inherited = named_kind(problem).program(problem)
+        inherited = _named(type(problem)).program(problem)
     except ValueError:
         return problem.statement
     return problem if _same(problem.statement, inherited) else problem.statement
@@ -37,9 +38,7 @@ def stated(problem: Problem[Any]) -> Problem[Any]:
 
 def rescored(problem: Problem[Any]) -> bool:
     """Whether it scores points in its own way, so that the proofs of its parent class don't apply."""
-    if type(problem).__module__.startswith("problems."):
-        return False
-    return bool(_overrides(problem) & _SCORING)
+    return not _overrides(type(problem)).isdisjoint(_SCORING)
 
 
 def _same(first: Program, second: Program) -> bool:

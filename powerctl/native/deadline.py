@@ -8,12 +8,13 @@ import math
 
 import numpy as np
 
-from powerctl.compiled import kernel, passed, stop_time
+from powerctl.compiled import inner_kernel, kernel, passed, stop_time
 from powerctl.native.frontier import Round, descent, head_starts, least_fractions, loudness, spread, survey
 from powerctl.native.linear_algebra import copy, multiply
 from problems.checks import Matrix, Vector
 
 _SWEEPS = 5
+_PASSES = 4
 # Past this many steps the tangent is a poor guide, and each step also halves the bracket.
 _TRUSTED_STEPS = _SWEEPS + 6
 _MAX_STEPS = 200
@@ -21,7 +22,7 @@ _MAX_STEPS = 200
 _ROUNDING = 1e-13
 
 
-@kernel
+@inner_kernel
 def sweep(round_: Round, fractions: Vector, latency: Vector, slack: float) -> None:
     """Scale each power by its user's lateness, then all of them up to a power limit or to a budget."""
     deadline, energy, overspent = round_.longest + slack, 0.0, 0.0
@@ -39,12 +40,12 @@ def sweep(round_: Round, fractions: Vector, latency: Vector, slack: float) -> No
         fractions[user] /= scale
 
 
-@kernel
+@inner_kernel
 def _excess(joules: float, allowed: float) -> float:
     return min(joules / allowed, 1e100) if allowed > 0 else 0.0
 
 
-@kernel
+@inner_kernel
 def _advance(round_: Round, least: Vector, rise: Vector, slack: float, fractions: Vector) -> None:
     """Move from `least` along `rise` to the first limit: on a power, a mean power or the slack."""
     deadline, batteries = round_.longest + slack, round_.batteries
@@ -82,7 +83,7 @@ def _advance(round_: Round, least: Vector, rise: Vector, slack: float, fractions
         _within_limits(round_, fractions)
 
 
-@kernel
+@inner_kernel
 def _within_limits(round_: Round, fractions: Vector) -> None:
     scale = max(loudness(round_.shared_limits, fractions), 1.0)
     for user in range(len(fractions)):
@@ -144,9 +145,9 @@ def search_deadline(coupling: Matrix, round_: Round, gap: float, stop: float) ->
             # The noise is lost in rounding, and the system is singular at a deadline known to be feasible.
             nudge = max(4 * nudge, 1e-15)
             continue
-        # A second pass costs a fraction of the factorization, and saves one or two of them.
-        for _ in range(2):
-            descent(factors, growth, fractions, rise)
+        # A further pass costs a fraction of the factorization, and saves some of them.
+        for _ in range(_PASSES):
+            descent(factors, growth, fractions, latency, rise)
             _advance(round_, least, rise, slack, fractions)
     return best
 

@@ -68,9 +68,9 @@ def _reach(
             shortfall[user] = heard[user] * inelasticity * max(math.log(level * watts / nats), 0.0)
         if not factor(diagonal, coupling, factors):
             return 0.0
-        substitute(factors, shortfall)
+        substitute(factors, shortfall, heard)
         for user in range(users):
-            fractions[user] *= math.exp(shortfall[user] / fractions[user])
+            fractions[user] *= math.exp(heard[user] / fractions[user])
     return worst
 
 

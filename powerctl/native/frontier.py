@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from powerctl.compiled import kernel
+from powerctl.compiled import inner_kernel, kernel
 from powerctl.native.linear_algebra import factor, substitute
 from problems.checks import Matrix, Vector
 
@@ -55,7 +55,7 @@ def head_starts(compute_time: Vector) -> tuple[float, Vector]:
     return longest, head_start
 
 
-@kernel
+@inner_kernel
 def least_fractions(
     coupling: Matrix, round_: Round, slack: float, factors: Matrix, growth: Vector, fractions: Vector
 ) -> bool:
@@ -74,20 +74,19 @@ def least_fractions(
     for user in range(len(load)):
         seconds = slack + head_start[user]
         growth[user] *= (1 + growth[user]) * load[user] / (seconds * seconds)
-        fractions[user] = round_.noise[user]
-    substitute(factors, fractions)
+    substitute(factors, round_.noise, fractions)
     return True
 
 
-@kernel
-def descent(factors: Matrix, growth: Vector, fractions: Vector, out: Vector) -> None:
+@inner_kernel
+def descent(factors: Matrix, growth: Vector, fractions: Vector, scratch: Vector, out: Vector) -> None:
     """How fast the least powers, now `fractions`, rise as the slack shrinks."""
     for user in range(len(out)):
-        out[user] = growth[user] * fractions[user]
-    substitute(factors, out)
+        scratch[user] = growth[user] * fractions[user]
+    substitute(factors, scratch, out)
 
 
-@kernel
+@inner_kernel
 def loudness(shared_limits: Matrix, fractions: Vector) -> float:
     loudest = 0.0
     for fraction in fractions:
@@ -100,7 +99,7 @@ def loudness(shared_limits: Matrix, fractions: Vector) -> float:
     return loudest
 
 
-@kernel
+@inner_kernel
 def survey(round_: Round, fractions: Vector, latency: Vector) -> Survey:
     """Turns `latency` from ``coupling @ fractions`` into each user's upload time."""
     first, last, energy, seconds = math.inf, 0.0, 0.0, 0.0
@@ -116,7 +115,7 @@ def survey(round_: Round, fractions: Vector, latency: Vector) -> Survey:
     return Survey(first, last, paid, energy, loudness(round_.shared_limits, fractions))
 
 
-@kernel
+@inner_kernel
 def spread(round_: Round, seen: Survey) -> float:
     """How far the powers are from the answer: all finish together, and a limit, a budget or the floor binds.
 

@@ -4,15 +4,22 @@ import numba
 import numpy as np
 
 from powerctl.compiled import kernel, vector_kernel
+from powerctl.native.lanes import add_row, dot_row, set_row
 from problems.checks import Matrix, Vector
 
 # Unsigned indices spare Numba the check for negative ones, which would block SIMD.
 _index = numba.uint64
 _BLOCK = 96
+# Up to this many users, an inverse costs less than the substitutions that LU factors would need.
+_SMALL = 40
 
 
 @vector_kernel
 def multiply(matrix: Matrix, vector: Vector, out: Vector) -> None:
+    if len(vector) <= _SMALL:
+        for row in range(len(out)):
+            out[row] = dot_row(matrix, row, vector)
+        return
     for row in range(len(out)):
         total = 0.0
         for column in range(len(vector)):
@@ -74,17 +81,37 @@ def _update(factors: Matrix, start: int, stop: int) -> None:
 
 
 @kernel
+def _invert(matrix: Matrix) -> bool:
+    """Gauss-Jordan elimination in place. On an M-matrix, only the pivots come from a subtraction."""
+    size = _index(len(matrix))
+    for pivot in range(size):
+        if not matrix[pivot, pivot] > 0:
+            return False
+        inverse = 1 / matrix[pivot, pivot]
+        # With a 0 here, the row operations leave the pivot's column alone, and it is scaled afterwards.
+        matrix[pivot, pivot] = 0.0
+        for row in range(size):  # The pivot's own weight is now 0.
+            weight = -matrix[row, pivot] * inverse
+            add_row(matrix, row, pivot, weight)
+            matrix[row, pivot] = weight
+        set_row(matrix, pivot, matrix, pivot, inverse)
+        matrix[pivot, pivot] = inverse
+    return True
+
+
+@kernel
 def factor(diagonal: Vector, coupling: Matrix, factors: Matrix) -> bool:
-    """LU factors of ``diag(diagonal) - coupling``. False if it is not an M-matrix.
+    """LU factors or the inverse of ``diag(diagonal) - coupling``. False if it is not an M-matrix.
 
     It is one exactly when all pivots are positive, and then needs no row swaps. In radio terms, the SINRs
     ``1 / diagonal`` are then within reach of some powers.
     """
     users = len(diagonal)
     for row in range(users):
-        for column in range(users):
-            factors[row, column] = -coupling[row, column]
+        set_row(factors, row, coupling, row, -1.0)
         factors[row, row] += diagonal[row]
+    if users <= _SMALL:
+        return _invert(factors)
     for start in range(0, users, _BLOCK):
         stop = min(start + _BLOCK, users)
         if not _eliminate(factors, start, stop):
@@ -95,11 +122,14 @@ def factor(diagonal: Vector, coupling: Matrix, factors: Matrix) -> bool:
 
 
 @vector_kernel
-def substitute(factors: Matrix, vector: Vector) -> None:
-    """Solve the factored system in place."""
+def substitute(factors: Matrix, wanted: Vector, vector: Vector) -> None:
+    """Fill `vector` with the solution of the factored system."""
+    if len(vector) <= _SMALL:
+        multiply(factors, wanted, vector)
+        return
     users = _index(len(vector))
     for row in range(users):
-        total = vector[row]
+        total = wanted[row]
         for column in range(row):
             total -= factors[row, column] * vector[column]
         vector[row] = total

@@ -72,24 +72,24 @@ def _next_try(
     limits: Limits,
     stop: float,
     factored: bool,
+    *rest: Any,
 ) -> Candidate:
     """After Krylov steps that stalled, the factorization; after that, the general solver."""
     network, limits = problem.normalized, limits.until(stop)
     if network.users >= LARGE and not (factored or network.sparse):
-        return method(problem, limits, True)
+        return method(problem, limits, True, *rest)
     last = second_opinion(problem, limits)
     return last() if last else Candidate(None)
 
 
-def _bracketed(problem: problems.PowerProblem[Any], limits: Limits, factor: bool = False) -> Candidate:
+def _bracketed(
+    problem: problems.PowerProblem[Any], limits: Limits, factor: bool = False, budgets: Any = None
+) -> Candidate:
     network, stop = problem.normalized, limits.stop()
-    if isinstance(problem, problems.MaxRounds):
-        batteries, numbers = _budgets(problem)
-    else:
-        batteries, numbers = NO_BATTERIES, (network.shortest_round, math.inf, 0.0)
+    batteries, numbers = budgets or (NO_BATTERIES, (network.shortest_round, math.inf, 0.0))
     powers = network.powers(on_frontier(DEADLINE, network, batteries, numbers, limits, factor))
     return Candidate(
-        powers, Bracket(powers), None, partial(_next_try, _bracketed, problem, limits, stop, factor)
+        powers, Bracket(powers), None, partial(_next_try, _bracketed, problem, limits, stop, factor, budgets)
     )
 
 
@@ -98,7 +98,11 @@ min_max_latency = max_min_rate = _bracketed
 
 def max_rounds(problem: problems.MaxRounds, limits: Limits) -> Candidate:
     # Charged pilots give the energy a minimum in the deadline, which the frontier's bound doesn't know of.
-    return general(problem, limits) if problem.uplink.charged else _bracketed(problem, limits)
+    return (
+        general(problem, limits)
+        if problem.uplink.charged
+        else _bracketed(problem, limits, False, _budgets(problem))
+    )
 
 
 def _budgets(problem: problems.MaxRounds) -> tuple[Matrix, tuple[Any, ...]]:

@@ -45,10 +45,10 @@ def min_power(problem: MinPower, limits: Limits) -> Candidate:
 
 
 def _least(network: Normalized, targets: Vector) -> Vector | None:
-    factors, fractions = np.empty(network.coupling.shape), network.noise.copy()
+    factors, fractions = np.empty(network.coupling.shape), np.empty(network.users)
     if not linear_algebra.factor(1 / targets, network.coupling, factors):
         return None
-    linear_algebra.substitute(factors, fractions)
+    linear_algebra.substitute(factors, network.noise, fractions)
     return fractions
 
 

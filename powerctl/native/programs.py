@@ -11,15 +11,14 @@ import numpy as np
 
 from powerctl.backend import Candidate, Limits, UnsupportedProblem
 from powerctl.native.interior_point import Answer, minimize
+from powerctl.searches.programs import checked_program, dense_form, solve_program
 from powerctl.searches.successive import local_optimum
 from problems import PowerProblem, Program
 from problems.base import VALIDITY
 from problems.certificates import Tangent
 from problems.checks import MAX_USERS, Vector
-from problems.language.diagnosis import runaway, unbounded
 from problems.language.expressions import MAX_VARIABLES
 from problems.language.form import StandardForm
-from problems.language.program import TOO_LARGE
 from problems.normalized import Normalized
 
 # Solvers aim this far below the default tolerance: the last Newton step is cheap.
@@ -50,42 +49,15 @@ def written_out(problem: PowerProblem[Any]) -> Normalized:
 
 def general(problem: Program | PowerProblem[Any], limits: Limits) -> Candidate:
     """The optimum of a convex program, or a local one of any other."""
-    stop, program = limits.stop(), _checked(problem)
-    form, gap = dense_form(program), aim(limits)
-    if reason := unbounded(program):
-        raise ValueError(reason)
-    certificate: Tangent | None
+    return solve_program(problem, partial(_search, aim(limits), limits.stop()))
+
+
+def _search(gap: float, stop: float, form: StandardForm) -> tuple[Vector, Tangent | None]:
     if form.convex:
         point, _, _, certificate = solve_convex(form, gap, stop)
-    else:
-        point = local_optimum(form, lambda convex: minimize(convex, gap / 10, stop).point, stop)
-        certificate = _refute_convex_rows(form, point, gap, stop)
-    if (reason := runaway(program, point)) and not form.at(point).rows[1:].max(initial=0) > VALIDITY:
-        raise ValueError(reason)
-    return Candidate(program.point(point), certificate)
-
-
-def _checked(problem: Program | PowerProblem[Any]) -> Program:
-    users = problem.form.users if isinstance(problem, Program) else problem.normalized.users
-    if users > MAX_VARIABLES:
-        named = (
-            ""
-            if isinstance(problem, Program)
-            else f"with these arguments {type(problem).__name__} is a program: "
-        )
-        raise UnsupportedProblem(f"{named}{TOO_LARGE}, and this has {users:,} users")
-    program = problem if isinstance(problem, Program) else problem.statement
-    if program.form.columns > 2 * MAX_VARIABLES:
-        raise UnsupportedProblem(
-            f"{TOO_LARGE}, and as many helpers, but its maxima and products of sums bring it to "
-            f"{program.form.columns:,}. Multiply those out"
-        )
-    return program
-
-
-def dense_form(program: Program) -> StandardForm:
-    form = program.form
-    return replace(form, network=form.network.written_out()) if form.network.sparse else form
+        return point, certificate
+    point = local_optimum(form, lambda convex: minimize(convex, gap / 10, stop).point, stop)
+    return point, _refute_convex_rows(form, point, gap, stop)
 
 
 def second_opinion(problem: PowerProblem[Any], limits: Limits) -> Callable[[], Candidate] | None:
@@ -124,7 +96,7 @@ def _refute_convex_rows(form: StandardForm, point: Vector, gap: float, stop: flo
 
 def multipliers_at(program: Program, solution: Any) -> Vector:
     """The multipliers of a convex program's optimum, or of any other's local optimum at `solution`."""
-    form = dense_form(_checked(program))
+    form = dense_form(checked_program(program))
     if not form.convex:
         form = form.convex_at(program.logarithms(solution))
     return minimize(form, _GAP / 10).certificate.multipliers

@@ -55,7 +55,7 @@ def best_trade_off(
             break
         guess = 0.0
         if least_fractions(coupling, round_, slack, factors, growth, least):
-            descent(factors, growth, least, rise)
+            descent(factors, growth, least, latency, rise)
             # The objective, the energy's price of one second less, and the fastest relative rise of a power.
             value, saving, steepest = latency_weight * (longest + slack), 0.0, 0.0
             for user in range(users):

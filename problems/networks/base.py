@@ -15,6 +15,7 @@ from problems.checks import (
     PerUser,
     Vector,
     frozen_array,
+    greatest,
     number,
     per_user,
     read_only,
@@ -94,13 +95,14 @@ class Network(Frozen):
         pilots = self.pilots or Pilots(0.0, 0.0)
         self._store(
             bandwidth=bandwidth,
-            _rate_per_nat=bandwidth / math.log(2),
-            _whole_band=bandwidth / (1 - pilots.share),
+            # NumPy multiplies by an array sooner than by a Python number.
+            _rate_per_nat=np.array(bandwidth / math.log(2)),
+            _whole_band=np.array(bandwidth / (1 - pilots.share)),
             _pilot_power=per_user("the pilots' power", pilots.power, self.users),
         )
 
-    _rate_per_nat: float
-    _whole_band: float
+    _rate_per_nat: Vector
+    _whole_band: Vector
     _pilot_power: Vector
 
     @property
@@ -130,7 +132,7 @@ class Network(Frozen):
     def loudness(self, powers: Vector) -> Any:
         """The greatest share of any power limit that `powers` use."""
         shares = powers / self.max_power if self.shared_limits is None else powers @ self.shared_limits.T
-        return np.maximum.reduce(shares, -1)
+        return greatest(shares)
 
     def within_limits(self, powers: Any) -> Vector:
         """A copy of `powers`, cut back if it is only just outside the limits, and refused if further.
@@ -151,10 +153,10 @@ class Network(Frozen):
                 at = np.unravel_index(inside.argmin(), inside.shape)
                 raise ValueError(f"power of user {at[-1]} is {given[at]:g} W, outside 0 to {limit[at]:g} W")
             clipped[clipped < self._whisper] = 0
-        return self._within_shared_limits(clipped)
+        return clipped if self.shared_limits is None else self._within_shared_limits(clipped)
 
     def _within_shared_limits(self, powers: Vector) -> Vector:
-        return powers
+        raise NotImplementedError
 
     @cached_property
     def _whisper(self) -> Vector:

@@ -45,7 +45,8 @@ class BudgetAllocation(Allocation):
     @property
     def exact_rounds(self) -> float:
         """The rounds that both budgets pay for, not rounded."""
-        return np.minimum(self.energy_rounds, self.latency_rounds)  # type: ignore[no-any-return]
+        energy, latency = self.energy_rounds, self.latency_rounds
+        return min(energy, latency) if isinstance(energy, float) else np.minimum(energy, latency)  # type: ignore[no-any-return]
 
     @property
     def rounds(self) -> int:

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Self, TypeVar
 import numpy as np
 
 from problems.base import Problem
-from problems.checks import PerUser, Vector, per_member, per_user
+from problems.checks import PerUser, Vector, greatest, per_member, per_user
 from problems.language.expressions import Constant, Expression, Powers
 from problems.language.printing import brief
 from problems.language.program import Program
@@ -65,7 +65,7 @@ class PowerProblem(Problem[Outcome]):
         """The solvers' view. An adaptive receiver is frozen at full power in it."""
         return Normalized.of(self.uplink, *self._payload)
 
-    @property
+    @cached_property
     def count(self) -> int | None:
         return self.uplink.count
 
@@ -86,7 +86,8 @@ class PowerProblem(Problem[Outcome]):
 
     def evaluate(self, point: Any) -> Outcome:
         """Everything that follows from the given powers, in watts. Idle users stay silent."""
-        powers = self.uplink.within_limits(point["powers"] if isinstance(point, Mapping) else point)
+        mapped = type(point) is not np.ndarray and isinstance(point, Mapping)
+        powers = self.uplink.within_limits(point["powers"] if mapped else point)
         return self.outcome(powers if self.sending is True else powers * self.sending)
 
     def outcome(self, powers: Vector) -> Outcome:
@@ -126,10 +127,10 @@ class UploadProblem(PowerProblem[Outcome]):
 
     def _upload(self, powers: Vector) -> tuple[Vector, Vector, Vector, Vector, Vector, Vector, Vector, Any]:
         sinr, rates, efficiency = self.uplink.receive(powers)
-        if np.count_nonzero(rates) == rates.size:
+        if rates.item(rates.argmin()) > 0:
             latency = self.bits / rates
-            energy, duration = powers * latency, np.maximum.reduce(self.finish(latency), -1)
-            pilots = self._pilot_draw * duration[..., None]
+            energy, duration = powers * latency, greatest(self.finish(latency))
+            pilots = self._pilot_draw * (duration[:, None] if duration.ndim else duration)
         else:
             # A silent user spends nothing. It takes no time if it is idle, and never finishes otherwise.
             latency = np.divide(self.bits, rates, out=np.zeros_like(rates), where=rates > 0)

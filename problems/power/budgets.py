@@ -65,7 +65,7 @@ class BudgetProblem(UploadProblem[Outcome]):
     def outcome(self, powers: Vector) -> Outcome:
         upload = self._upload(powers)
         spent, duration = upload[5] + self.compute_energy, upload[7]
-        if np.count_nonzero(spent) == spent.size:
+        if spent.item(spent.argmin()) > 0:
             energy_rounds = self._energy_rounds(spent)
         else:
             with np.errstate(divide="ignore", invalid="ignore"):

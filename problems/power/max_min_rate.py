@@ -1,6 +1,5 @@
-import numpy as np
-
 from problems.base import record
+from problems.checks import least
 from problems.language.expressions import Powers
 from problems.language.program import Program, maximize
 from problems.networks.base import Network
@@ -30,4 +29,4 @@ class MaxMinRate(PowerProblem[Reception]):
         return maximize(Powers(self.uplink).rates.min())
 
     def objective(self, solution: Reception) -> float:
-        return np.minimum.reduce(solution.rates, -1)  # type: ignore[no-any-return]
+        return least(solution.rates)  # type: ignore[no-any-return]

@@ -18,7 +18,7 @@ from typing import Any, Self
 import numpy as np
 
 from problems.base import VALIDITY, Problem
-from problems.checks import Vector, greatest, real_array
+from problems.checks import Vector, greatest, least, real_array
 from problems.discrete.block_assignment import BlockAssignment
 from problems.language.diagnosis import conflict
 from problems.language.form import EDGE, Local, StandardForm, totals

@@ -98,9 +98,7 @@ def attempt(problem: Problem[Any], backend: Backend, limits: Limits) -> Result[A
             answer = ask()
         except BackendError:
             raise
-        except (
-            Exception
-        ) as error:  # Each library has exceptions of its own, and a user's backend may raise any.
+        except Exception as error:  # Each library has its own, and a user's backend may raise any.
             answer, result.message = Candidate(None), str(error) or repr(error)
         seconds += perf_counter() - start
         result = verdict(result, answer, grader)

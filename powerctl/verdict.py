@@ -105,7 +105,7 @@ def _grade(result: Result[Any], problem: Problem[Any], answer: Candidate) -> Non
     if network is not None and network.adaptive:
         if bound is None:
             result.message = _NO_JOINT_PROOF if network.receiver.best else "this receiver has no joint proof"
-        result.message = ". ".join(filter(None, [result.message, network.receiver.caveat]))
+        result.message = "; ".join(filter(None, [result.message, network.receiver.caveat]))
     if bound is None:
         return
     bound, objective = float(bound), result.objective or 0.0
@@ -129,8 +129,8 @@ def _grade(result: Result[Any], problem: Problem[Any], answer: Candidate) -> Non
 
 
 _NO_JOINT_PROOF = (
-    "only MinMaxLatency, MaxMinRate, MaxRounds and MinPower have a proof for powers and receiver together. "
-    "For one about a fixed receiver, solve on uplink.frozen(powers)"
+    "only MinMaxLatency, MaxMinRate, MaxRounds and MinPower have a proof for powers and receiver together "
+    "(for one about a fixed receiver, solve on uplink.frozen(powers))"
 )
 
 

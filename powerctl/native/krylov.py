@@ -62,6 +62,9 @@ class _Frontier:
     def late(self) -> bool:
         return time.perf_counter() > self.stop
 
+    def _fits_single(self, fractions: Vector) -> bool:
+        return self.rough is not None and fractions.min() > 1e-20
+
     def search(
         self, mean_power: float, compute_energy: float, gap: float, start: Vector | None = None
     ) -> _Point:
@@ -71,21 +74,27 @@ class _Frontier:
         fractions /= max(loudness(round_.shared_limits, fractions), 1)
         best, low, slack = None, round_.floor, math.inf
         for step in range(_MAX_STEPS):
-            latency = self.coupling @ fractions
+            sweeping = step < (_SWEEPS if start is None else 1)
+            rough = sweeping and self._fits_single(fractions)
+            latency = (
+                (self.rough @ fractions.astype(np.float32)).astype(float)
+                if rough
+                else self.coupling @ fractions
+            )
             heard = latency + round_.noise
             seen = survey(round_, fractions, latency)
             reached, apart = max(seen.last, seen.paid, round_.floor), spread(round_, seen)
             point = _Point(fractions, heard, latency, seen, reached)
-            if apart <= gap:
+            if apart <= gap and not rough:
                 return point
             best = point if best is None or reached <= best.slack else best
             if self.late() or not reached < math.inf:
                 break
-            low = max(low, seen.first if seen.loudest >= 1 else min(seen.first, seen.paid))
-            if step < (_SWEEPS if start is None else 1):
+            if sweeping:
                 fractions = fractions.copy()
                 sweep(round_, fractions, latency, reached)
                 continue
+            low = max(low, seen.first if seen.loudest >= 1 else min(seen.first, seen.paid))
             # Solving more exactly than Newton's own error, or than the gap needs, wastes products.
             accuracy = min(max(apart, 0.2 * gap / apart), 0.1)
             # Far from the answer, a long solve only finds a step that overshoots.
@@ -135,7 +144,7 @@ class _Frontier:
             relief / size - noise_share,
             inelasticity * lateness - room * noise_share,
         )
-        single = self.rough is not None and accuracy >= _ROUGH and fractions.min() > 1e-20
+        single = accuracy >= _ROUGH and self._fits_single(fractions)
         coupling = self.rough if single else self.coupling
         inner, outer, row, column, wanted = (
             (array.astype(np.float32) for array in arrays) if single else arrays

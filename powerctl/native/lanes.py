@@ -53,23 +53,26 @@ def _dense(*arrays: Any) -> bool:
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def add_row(_: Any, matrix: Any, target: Any, source: Any, weight: Any) -> Any:
-    """``matrix[target] += weight * matrix[source]``."""
+def add_rows(_: Any, matrix: Any, first: Any, source: Any, weights: Any) -> Any:
+    """Add ``matrix[source]`` to the rows from `first` on, one for each of a tuple of `weights`."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         into, length = _row(context, builder, matrix, values[0], values[1])
         other, _ = _row(context, builder, matrix, values[0], values[2])
-        weights = _spread(builder, values[3])
+        rows = [builder.gep(into, [builder.mul(length, length.type(at))]) for at in range(len(weights))]
+        scales = [_spread(builder, weight) for weight in cgutils.unpack_tuple(builder, values[3])]
 
         def body(kind: Any, at: Callable[[Any], Any]) -> None:
-            scaled = builder.fmul(builder.load(at(other), align=8), weights[kind], flags=_FUSED)
-            builder.store(
-                builder.fadd(builder.load(at(into), align=8), scaled, flags=_FUSED), at(into), align=8
-            )
+            added = builder.load(at(other), align=8)
+            for row, scale in zip(rows, scales, strict=True):
+                scaled = builder.fmul(added, scale[kind], flags=_FUSED)
+                builder.store(
+                    builder.fadd(builder.load(at(row), align=8), scaled, flags=_FUSED), at(row), align=8
+                )
 
         _each(builder, length, body)
 
-    return (types.void(matrix, types.intp, types.intp, types.float64), emit) if _dense(matrix) else None
+    return (types.void(matrix, types.intp, types.intp, weights), emit) if _dense(matrix) else None
 
 
 @intrinsic  # type: ignore[untyped-decorator]

@@ -4,7 +4,7 @@ import numba
 import numpy as np
 
 from powerctl.compiled import kernel, vector_kernel
-from powerctl.native.lanes import add_row, dot_row, set_row
+from powerctl.native.lanes import add_rows, dot_row, set_row
 from problems.checks import Matrix, Vector
 
 # Unsigned indices spare Numba the check for negative ones, which would block SIMD.
@@ -90,10 +90,17 @@ def _invert(matrix: Matrix) -> bool:
         inverse = 1 / matrix[pivot, pivot]
         # With a 0 here, the row operations leave the pivot's column alone, and it is scaled afterwards.
         matrix[pivot, pivot] = 0.0
-        for row in range(size):  # The pivot's own weight is now 0.
-            weight = -matrix[row, pivot] * inverse
-            add_row(matrix, row, pivot, weight)
-            matrix[row, pivot] = weight
+        # The pivot's own weight is now 0. Four rows share a loop, because its branches cost the most.
+        column, grouped = matrix[:, pivot], size - size % _index(4)
+        for row in range(_index(0), grouped, _index(4)):
+            group = column[row:]
+            weights = -group[0] * inverse, -group[1] * inverse, -group[2] * inverse, -group[3] * inverse
+            add_rows(matrix, row, pivot, weights)
+            group[0], group[1], group[2], group[3] = weights
+        for row in range(grouped, size):
+            weight = -column[row] * inverse
+            add_rows(matrix, row, pivot, (weight,))
+            column[row] = weight
         set_row(matrix, pivot, matrix, pivot, inverse)
         matrix[pivot, pivot] = inverse
     return True

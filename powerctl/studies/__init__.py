@@ -13,6 +13,7 @@ STUDIES = {
     "budget": "The budget that the thesis's pipeline, fixed allowances and the plan need",
     "budget-cnn": "The same for the CNN on Fashion-MNIST, with a free and a paid downlink",
     "receivers": "Spectral efficiency and rounds for each receiver and power policy",
+    "sampling": "How far sampled receivers are from their expectation",
     "pilots": "The pilots' energy, their best power and a better assignment",
     "far-field": "The sparse model's error against the dense one",
     "sum-rate": "The global sum rate's time and gap, beside the local solvers",

@@ -62,16 +62,19 @@ def rounds_taken(run):
 
 
 def test_planning_for_the_batteries_keeps_everyone_in_for_44_rounds_and_not_27(digits):
+    def pooled(network, uploads):
+        return pc.MaxRounds(network, uploads.bits, uploads.batteries.sum(), uploads.latency_left)
+
     budget = fl.Budget(latency=0.2, batteries=4e-4)
     planned, blind = (
         fl.train(digits, link=CellFreeLink(README, policy), budget=budget, **QUICK)
-        for policy in ("max-rounds", "min-max-latency")
+        for policy in ("max-rounds", pooled)
     )
     for run in (planned, blind):
         assert sum(past.user_energy for past in run.history).max() <= 4e-4
         assert run.latency <= 0.2
     assert rounds_taken(planned).min() >= 44
-    assert rounds_taken(blind).min() < 28 < blind.rounds
+    assert rounds_taken(blind).min() == 27 < blind.rounds
 
 
 def test_one_weak_battery_does_not_use_up_the_others_time(digits):

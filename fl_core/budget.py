@@ -9,6 +9,8 @@ from fl_core.arrays import FloatArray, IntArray
 from fl_core.checks import check_between, store_count
 
 DEFAULT_ROUNDS = 50
+# A user beside an access point can outlast the others a thousandfold, and would train on alone for hours.
+BATTERY_ROUNDS = 1000
 
 
 @dataclass(frozen=True)
@@ -20,7 +22,7 @@ class Budget:
     latency: float | None = None
     """Seconds."""
     rounds: int | None = None
-    """Without any limit, a run has its scheme's number of rounds: 50 for FedAvg."""
+    """Without any limit, the scheme's own number: 50 for FedAvg. With batteries alone, 1,000."""
     batteries: ArrayLike | None = None
     """Each user's own joules, or one value for all. A user who can't pay for a round leaves the run."""
 
@@ -35,8 +37,10 @@ class Budget:
                 check_between("a battery", value)
 
     def limited(self, rounds: int | None = DEFAULT_ROUNDS) -> "Budget":
-        """This budget or, if it sets no limit at all, one of so many rounds."""
-        return replace(self, rounds=rounds) if all(limit is None for limit in vars(self).values()) else self
+        """This budget, with a limit on the rounds if nothing else would end the run in good time."""
+        if rounds is None or any(limit is not None for limit in (self.energy, self.latency, self.rounds)):
+            return self
+        return replace(self, rounds=rounds if self.batteries is None else max(rounds, BATTERY_ROUNDS))
 
     def charges(self, users: int) -> FloatArray | None:
         """Each user's battery at the start, in joules."""

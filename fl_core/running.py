@@ -57,7 +57,13 @@ def drive(
         if not isinstance(path, str | PathLike | None) or path == "":
             raise ValueError(f"{name} must be the path of a file, not {path!r}")
     timed = downlink is not None and budget.latency
-    if isinstance(link, FreeLink) and default_rounds and not (computation or rules.budget.rounds or timed):
+    priced = budget.energy or budget.latency or budget.batteries is not None
+    if (
+        isinstance(link, FreeLink)
+        and default_rounds
+        and priced
+        and not (computation or budget.rounds or timed)
+    ):
         raise ValueError("without a link or computation costs nothing spends the budget: limit the rounds")
     if checkpoint and history_file and Path(checkpoint).resolve() == Path(history_file).resolve():
         raise ValueError(f"the checkpoint and the history can't both be written to {checkpoint}")

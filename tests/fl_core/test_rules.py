@@ -263,3 +263,10 @@ def test_a_cost_that_is_no_finite_number_ends_the_run_and_names_its_source(digit
     run = fl.train(digits, users=2, **settings)
     assert (run.rounds, run.stopped_by) == (0, "link-failure")
     assert f"{part} makes it cost" in run.message
+
+
+def test_batteries_alone_do_not_let_one_user_train_on_for_ever(digits):
+    settings = {"users": 1, "link": FixedRates([1e12]), "optimizer": fl.SGD(steps=1), "evaluate_every": 1000}
+    assert fl.train(digits, budget=fl.Budget(batteries=1), **settings).rounds == 1000
+    with pytest.raises(ValueError, match="nothing spends the budget"):
+        fl.train(digits, budget=fl.Budget(batteries=1))

@@ -100,7 +100,7 @@ def _library(name: str, formulations: Mapping[Any, str], max_users: int, *requir
         kind: Route(f"powerctl.formulations.{formulation}", engine, solver or library)
         for kind, formulation in formulations.items()
     }
-    return Backend(name, routes, requires, timed=solver != "ecos", max_users=max_users)
+    return Backend(name, routes, requires, timed=True, max_users=max_users)
 
 
 def _beyond_the_papers(problem: Problem[Any]) -> str | None:

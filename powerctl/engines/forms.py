@@ -72,7 +72,13 @@ class EngineFailure(RuntimeError):
     """The library returned no point. This never proves that none exists."""
 
 
+class Unbounded(EngineFailure):
+    """The library says that the objective falls without end."""
+
+
 class OutOfTime(TimeoutError):
+    """The time limit has passed."""
+
     def __init__(self, message: str = "the time limit passed before the solver had a valid point") -> None:
         super().__init__(message)
 

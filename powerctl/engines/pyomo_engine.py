@@ -1,5 +1,6 @@
 """Pyomo: HiGHS for linear and integer programs, and IPOPT or its port POUNCE for smooth ones."""
 
+import logging
 import math
 import subprocess
 import threading
@@ -25,6 +26,10 @@ from powerctl.engines.forms import (
 
 # Pyomo swaps the process's output streams while it solves, and hangs if two threads do so at once.
 _ONE_AT_A_TIME = threading.Lock()
+# Pyomo prints a warning if it can't follow the solver's table of iterations, which nothing here reads.
+logging.getLogger("pyomo.contrib.solver.solvers.ipopt").addFilter(
+    lambda record: record.funcName != "_parse_ipopt_output"
+)
 
 _INTERIOR_POINT = {"tol": 1e-10, "bound_relax_factor": 0, "max_iter": 1000}
 _EXP, _LOG = np.frompyfunc(pyo.exp, 1, 1), np.frompyfunc(pyo.log, 1, 1)
@@ -77,10 +82,16 @@ class PyomoEngine(Engine):
     def run(self, form: LinearProgram | SmoothProgram) -> Vector:
         with _ONE_AT_A_TIME:
             model, seconds = _build(form, self), self.remaining()
+            # A new solver object each time, because one keeps the limits of its earlier calls.
+            solver = SolverFactory(self.solver)
             options = {"mip_rel_gap": 0, "mip_abs_gap": 0} if self.solver == "highs" else _INTERIOR_POINT
+            # Pyomo's limit counts processor time, which lags on a busy machine. Older IPOPTs have no other.
+            if seconds < math.inf and (
+                self.solver == "pounce" or (self.solver == "ipopt" and solver.version() >= (3, 14))
+            ):
+                options = {**options, "max_wall_time": seconds}
             try:
-                # A new solver object each time, because one keeps the limits of its earlier calls.
-                answer = SolverFactory(self.solver).solve(
+                answer = solver.solve(
                     model,
                     load_solutions=False,
                     raise_exception_on_nonoptimal_result=False,

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.polynomial.legendre import leggauss
 from scipy import sparse
 
-from powerctl.engines.forms import ConicProgram, Engine
+from powerctl.engines.forms import ConicProgram, Engine, Unbounded
 from powerctl.formulations.programs import exponents, through_program
 from powerctl.searches.successive import local_optimum
 from problems.checks import Integers, Vector
@@ -54,7 +54,7 @@ def _received(form: StandardForm, x: Any, heard: Integers, rated: Integers) -> t
     return log_sinr, log_nats, [*cones, cp.exp(log_nats) <= nats, _sums(terms, user) <= 1]
 
 
-def lowered(form: StandardForm) -> ConicProgram:
+def lowered(form: StandardForm, boxed: bool = False) -> ConicProgram:
     """The form must be convex. A row of one term is linear, and only what the rows use gets cones."""
     users, matrix, used = form.users, exponents(form), np.zeros(2 * form.users + form.columns, bool)
     used[form.entry_atoms] = True
@@ -76,14 +76,19 @@ def lowered(form: StandardForm) -> ConicProgram:
         constraints.append(terms(linear) <= 0)
     if (summed := ~alone & ~goal).any():
         constraints.append(_sums(terms(summed), form.term_rows[summed]) <= 1)
+    if boxed:
+        constraints += [x >= -EDGE, x <= EDGE]
     objective = terms(goal)[0] if alone[0] else cp.log_sum_exp(terms(goal))
     return ConicProgram(cp.Problem(cp.Minimize(objective), constraints), x)
 
 
 def minimize(form: StandardForm, engine: Engine) -> Vector:
-    if form.convex:
+    if not form.convex:
+        return local_optimum(form, partial(minimize, engine=engine), engine.deadline)
+    try:
         return engine(lowered(form))
-    return local_optimum(form, partial(minimize, engine=engine), engine.deadline)
+    except Unbounded:  # The box costs accuracy, so it is only drawn to see which variable runs into it.
+        return engine(lowered(form, boxed=True))
 
 
 solve = partial(through_program, minimize)

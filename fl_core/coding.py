@@ -124,8 +124,8 @@ class _LazyCoder(_InnovationCoder):
         self.silence = np.full(users, _MAX_SILENCE)
 
     def encode(self, user: int, payload: FloatArray, codec: Codec) -> bytes:
-        # The published threshold adds three times the quantization errors. Under 5 bits those can exceed
-        # any innovation, and then the server repeats the first round's updates until the model is ruined.
+        # The published threshold adds three times the quantization errors. On a coarse grid those
+        # exceed any innovation, and the server then repeats old updates until the model is ruined.
         small = payload @ payload < _MOVE_WEIGHT * sum(self.moves)
         return b"" if small and self.silence[user] < _MAX_SILENCE else codec.encode(payload)
 

@@ -66,7 +66,8 @@ class BudgetedFedAvg(FedAvg):
             "min_train_nodes": 1,
             "min_evaluate_nodes": 1,
         }
-        super().__init__(**defaults | {"train_metrics_aggr_fn": _mean_metrics} | options)
+        defaults["train_metrics_aggr_fn"] = _mean_metrics
+        super().__init__(**defaults | options)
         self.link, self.codec, self.budget = link, checked_codec(codec, bits), self._rules.budget
         self._server, self._bits, self._statistics = server, bits, statistics
         self._timeout = _TIMEOUT

@@ -10,6 +10,7 @@ from powerctl.cli.options import with_groups
 from powerctl.cli.solve import solve
 from powerctl.cli.study import STUDY_HELP, study
 from powerctl.cli.train import train
+from powerctl.cli.verify import verify
 
 # With Click 8.5, Typer drops an argument's own help.
 _TERMS = (
@@ -34,4 +35,5 @@ app = typer.Typer(
 )
 for command in solve, compare, train:
     app.command(cls=_Command, epilog=_TERMS)(with_groups(command))
+app.command(cls=_Command)(verify)
 app.command(cls=_Command, help=STUDY_HELP)(study)

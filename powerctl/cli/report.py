@@ -6,13 +6,15 @@ import numpy as np
 
 import powerctl as pc
 
-_COLUMNS = {
+_TITLES = {
     "powers": "power (W)",
     "rates": "rate (bit/s)",
     "latency": "latency (s)",
     "energy": "energy (J)",
     "pilot_energy": "pilots (J)",
 }
+# A terminal of 80 columns has no room for these.
+_WIDE = {"sinr": "SINR", "spectral_efficiency": "spectral efficiency (bit/s/Hz)"}
 
 
 def verdict(result: pc.Result) -> dict[str, Any]:
@@ -28,21 +30,15 @@ def plain(value: Any) -> Any:
     return array.tolist()
 
 
-def rows(solution: Any, labels: tuple[str, ...] | None) -> list[dict[str, Any]]:
-    def user(index: int) -> dict[str, Any]:
-        return {"user": index} | ({"label": labels[index]} if labels else {})
+def rows(result: pc.Result, labels: tuple[str, ...] | None, *, wide: bool) -> list[dict[str, Any]]:
+    """The result's rows, with units and labels."""
 
-    if isinstance(solution, pc.Schedule):
-        return [{"round": at, "bits": width} for at, width in enumerate(solution.bits.tolist(), 1)]
-    if isinstance(solution, pc.Selection):
-        return [user(index) for index in solution.chosen.tolist()]
-    columns = {
-        title: getattr(solution, name).tolist() for name, title in _COLUMNS.items() if hasattr(solution, name)
-    }
-    return [
-        user(index) | {title: values[index] for title, values in columns.items()}
-        for index in range(len(solution.powers))
-    ]
+    def titled(row: dict[str, Any]) -> dict[str, Any]:
+        named = {"user": row["user"], "label": labels[row["user"]]} if labels and "user" in row else {}
+        main = {_TITLES.get(name, name): value for name, value in row.items() if name not in _WIDE}
+        return named | main | {title: row[name] for name, title in _WIDE.items() if wide and name in row}
+
+    return [titled(row) for row in result.rows()]
 
 
 def pilot_line(solution: Any, network: pc.Network) -> str:

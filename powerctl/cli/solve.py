@@ -86,7 +86,7 @@ def solve(
     if save:
         pc.save(result, save)
     if csv:
-        write_csv(csv, rows(result.solution, table.user_labels))
+        write_csv(csv, rows(result, table.user_labels, wide=True))
 
 
 def _show(
@@ -108,7 +108,7 @@ def _show(
         answer = {field.name: plain(getattr(solution, field.name)) for field in fields(solution)}
         print(json.dumps({**verdict(result), **answer, **rounds, **({"labels": labels} if labels else {})}))
         return
-    Console().print(text_table(rows(solution, labels)))
+    Console().print(text_table(rows(result, labels, wide=False)))
     print(f"\n{result}")
     if line := pilot_line(solution, link):
         print(line)

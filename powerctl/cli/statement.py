@@ -14,11 +14,11 @@ import problems
 from powerctl.catalog import ENTRIES
 from powerctl.cli.options import flag, numbers, value_files
 
-#: The problems that options can state. `BlockAssignment` needs a matrix, so it is stated from Python.
+#: The problems that options can state. The other two are stated from Python.
 KINDS = {
     re.sub(r"(?<=.)([A-Z])", r"-\1", entry.kind.__name__).lower(): entry.kind
     for entry in ENTRIES
-    if entry.kind is not problems.BlockAssignment
+    if entry.kind not in (problems.BlockAssignment, problems.Program)
 }
 
 # The setting of the thesis's Table 5.5, and a sixty-round schedule whose progress fades.

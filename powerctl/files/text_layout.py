@@ -13,7 +13,7 @@ from powerctl.files.cells import Row, is_gain, is_whole, is_word, number, stem
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableLayout:
     first_line: int
     """The line of the first row of gains."""
     margin: int
@@ -28,7 +28,7 @@ class Layout:
         return _is_note(row, self.typical)
 
 
-def find_layout(rows: list[Row], over_noise: bool) -> Layout:
+def find_layout(rows: list[Row], over_noise: bool) -> TableLayout:
     """Work out the layout from the first rows of a file."""
     typical = _typical(rows)
     start = next(
@@ -63,7 +63,7 @@ def find_layout(rows: list[Row], over_noise: bool) -> Layout:
             and stem(header.cells[margin - 1]) == stem(header.cells[margin])
         ):
             raise ValueError(f"column {header.cells[margin - 1]!r} has no gains: fill it in or delete it")
-    return Layout(body[0].line, margin, width, names, typical)
+    return TableLayout(body[0].line, margin, width, names, typical)
 
 
 def is_bare_label(row: Row, neighbour: Row, *, adjacent: bool) -> bool:

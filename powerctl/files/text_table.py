@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from powerctl.files.cells import Row, find_delimiter, is_word, number, split
-from powerctl.files.text_layout import Layout, find_layout, is_bare_label
+from powerctl.files.text_layout import TableLayout, find_layout, is_bare_label
 from problems.checks import MAX_USERS
 
 _SAMPLE_ROWS = 100
@@ -108,7 +108,7 @@ def _read_rows(rows: Iterator[Row], over_noise: bool) -> TextTable:
     )
 
 
-def _plain_gains(row: Row, layout: Layout) -> NDArray[np.float64] | None:
+def _plain_gains(row: Row, layout: TableLayout) -> NDArray[np.float64] | None:
     """A whole row in one call, which is all that most files need."""
     try:
         return (
@@ -118,7 +118,7 @@ def _plain_gains(row: Row, layout: Layout) -> NDArray[np.float64] | None:
         return None
 
 
-def _gains(row: Row, layout: Layout) -> NDArray[np.float64]:
+def _gains(row: Row, layout: TableLayout) -> NDArray[np.float64]:
     values = []
     for column in range(layout.margin, min(row.padded, layout.width)):
         cell = row.cells[column] if column < len(row.cells) else ""

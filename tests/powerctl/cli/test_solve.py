@@ -78,6 +78,8 @@ def test_budgets_count_the_rounds_of_any_power_problem(powerctl):
         ("solve --max-power-dbm 1e9", "20 dBm is 0.1 W"),
         ("solve --receiver zf", "unknown receiver"),
         ("solve --ap-power 1", "add --downlink"),
+        ("solve --compute-energy 1e308", "compute_energy"),
+        ("verify missing.json", "missing.json"),
         ("solve --antennas 99999999999999999999", "antennas"),
         ("compare --backend gurobi", "unknown backend"),
         ("study everything", "unknown study"),
@@ -145,7 +147,7 @@ def test_a_budget_that_is_not_kept_says_so(powerctl):
     assert "does not keep" not in powerctl("solve", "--energy-budget", "1e-9")[1]
 
 
-@pytest.mark.parametrize("command", ["", "solve", "compare", "train", "study"])
+@pytest.mark.parametrize("command", ["", "solve", "compare", "train", "verify", "study"])
 def test_help_is_clean(powerctl, command):
     status, out, _ = powerctl(*command.split(), "--help")
     assert status == 0 and "Usage" in out and "\\" not in out
@@ -155,3 +157,61 @@ def test_help_imports_nothing_slow():
     script = "import sys, powerctl.cli.app; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert not {"numba", "scipy", "cvxpy", "pyomo", "matplotlib", "sklearn", "torch"} & set(loaded.split())
+
+
+@pytest.mark.parametrize(
+    ("options", "radio", "keywords"),
+    [
+        ("--receiver lsfd --clusters", {"receiver": "lsfd", "clusters": True}, {}),
+        ("--receiver mmse --samples 30", {"receiver": "mmse", "samples": 30}, {}),
+        ("--charge-pilots --pilot-power 0.01", {"charge_pilots": True, "pilot_power": 0.01}, {}),
+        ("--batteries 0.1,0.2,1", {}, {"batteries": [0.1, 0.2, 1]}),
+    ],
+)
+def test_the_radios_options_and_batteries_reach_the_problem(powerctl, gains, options, radio, keywords):
+    def rounds(radio, keywords):
+        return pc.solve(
+            pc.MaxRounds(pc.CellFree(**radio).uplink(GAINS), 9839936, 1, 25, **keywords)
+        ).objective
+
+    assert answer(powerctl, gains, *options.split())["objective"] == pytest.approx(rounds(radio, keywords))
+    assert rounds(radio, keywords) != pytest.approx(rounds({}, {}), rel=1e-4)
+
+
+def test_the_downlink_keeps_each_aps_limit(powerctl, gains):
+    options = "--downlink --ap-power 0.1,0.2,0.3,0.4 --problem min-max-latency --latency-budget 25"
+    powers = answer(powerctl, gains, *options.split())["powers"]
+    limits = [0.1, 0.2, 0.3, 0.4]
+    loads = pc.CellFree().downlink(GAINS, ap_power=limits).ap_share @ powers / limits
+    assert loads.max() == pytest.approx(1)
+
+
+def test_the_pilots_energy_stands_beside_the_datas(powerctl, gains):
+    found = answer(powerctl, gains)
+    # Three users send pilots at 0.1 W in 10 of every 200 samples.
+    pilots, data = 3 * 0.1 * 0.05 * max(found["latency"]), np.dot(found["powers"], found["latency"])
+    assert f"{data:.3g} J for data. Its pilots take {pilots:.3g} J more" in powerctl("solve", gains)[1]
+    assert "Both are counted" in powerctl("solve", gains, "--charge-pilots")[1]
+
+
+def test_a_saved_result_holds_until_it_is_changed(powerctl, gains, tmp_path):
+    path = tmp_path / "result.json"
+    assert powerctl("solve", gains, "--save", path)[0] == 0
+    script = (
+        "import atexit, sys, powerctl.cli; atexit.register(lambda: print(*sys.modules)); powerctl.cli.main()"
+    )
+    ran = subprocess.run([sys.executable, "-c", script, "verify", path], capture_output=True, text=True)
+    assert ran.returncode == 0 and "optimal" in ran.stdout
+    assert not {"numba", "scipy", "cvxpy", "pyomo", "powerctl.native"} & set(ran.stdout.split())
+    saved = json.loads(path.read_text())
+    path.write_text(json.dumps(saved | {"point": [0.9 * watts for watts in saved["point"]]}))
+    assert powerctl("verify", path)[0] == 1
+    path.write_text(json.dumps(saved)[:-20])
+    assert powerctl("verify", path)[:2] == (1, "")
+
+
+def test_a_proof_of_infeasibility_is_saved_too(powerctl, tmp_path):
+    path = tmp_path / "result.json"
+    assert powerctl("solve", "--problem", "min-power", "--sinr-targets", 50, "--save", path)[0] == 1
+    status, out, _ = powerctl("verify", path)
+    assert status == 0 and "infeasible" in out

@@ -1,0 +1,1 @@
+"""The `global` backend. docs/problems/max-sum-rate.md gives the argument."""

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from powerctl.compiled import kernel
 from powerctl.native.branch_and_bound.curve import best_profit
+from powerctl.native.branch_and_bound.subroutine import subroutine
 from powerctl.native.branch_and_bound.task import SumRate
 from powerctl.native.derivatives import Derivatives, evaluate, gradient
 from powerctl.native.linear_algebra import multiply, multiply_transposed
@@ -30,7 +30,7 @@ class Iterate(NamedTuple):
     lines: Matrix
 
 
-@kernel
+@subroutine
 def pull(task: SumRate, at: Derivatives, now: Iterate, prices: Vector, out: Vector) -> None:
     """The gradient, over the columns, of the priced levels less the priced rows."""
     users = len(task.noise)
@@ -44,7 +44,7 @@ def pull(task: SumRate, at: Derivatives, now: Iterate, prices: Vector, out: Vect
             out[column] -= pressure[column]
 
 
-@kernel
+@subroutine
 def survey(task: SumRate, at: Derivatives, now: Iterate, levels: Vector) -> float:
     """Fill in the levels, the shares and the excesses. Returns the worst constraint of the problem itself."""
     users, columns, worst = len(task.noise), len(task.lower), 0.0
@@ -65,7 +65,7 @@ def survey(task: SumRate, at: Derivatives, now: Iterate, levels: Vector) -> floa
     return worst
 
 
-@kernel
+@subroutine
 def box_bound(
     task: SumRate, at: Derivatives, now: Iterate, levels: Vector, box: Matrix, slopes: Vector
 ) -> float:

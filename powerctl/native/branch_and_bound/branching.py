@@ -10,6 +10,7 @@ import numpy as np
 from powerctl.compiled import kernel
 from powerctl.native.branch_and_bound.curve import best_profit, envelope, profitable
 from powerctl.native.branch_and_bound.relaxation import relax
+from powerctl.native.branch_and_bound.subroutine import subroutine
 from powerctl.native.branch_and_bound.task import SumRate
 from powerctl.native.linear_algebra import copy
 from problems.checks import Matrix, Vector
@@ -45,7 +46,7 @@ def shrink(task: SumRate, box: Matrix, floor: Vector) -> bool:
     return True
 
 
-@kernel
+@subroutine
 def _keep_profitable(task: SumRate, whole: Matrix, prices: Vector, room: float, part: Matrix) -> float:
     """Cut from `part` of a box the levels that lower its bound by over `room`. Returns the bound's drop."""
     users, drop = len(prices), 0.0
@@ -67,7 +68,7 @@ def _keep_profitable(task: SumRate, whole: Matrix, prices: Vector, room: float, 
     return drop
 
 
-@kernel
+@subroutine
 def _cut(own: float, low: float, high: float, claim: float) -> float:
     """Where to split a side: between the claim and the middle of the part that the envelope overrates."""
     if low == -math.inf:

@@ -7,18 +7,18 @@ convex everywhere, so a chord would be the best bound, and a much looser one.
 
 import math
 
-from powerctl.compiled import kernel
+from powerctl.native.branch_and_bound.subroutine import subroutine
 
 # Below the top of a side by this much, a rate is nothing beside the top's.
 _DEPTH = 40.0
 
 
-@kernel
+@subroutine
 def nats(own: float, level: float) -> float:
     return math.log1p(1 / (own + math.exp(-level)))
 
 
-@kernel
+@subroutine
 def slope_and_bend(own: float, level: float) -> tuple[float, float]:
     """The first and second derivatives."""
     ratio = math.exp(level)
@@ -27,7 +27,7 @@ def slope_and_bend(own: float, level: float) -> tuple[float, float]:
     return slope, slope * (1 / loud + 1 / heard - 1)
 
 
-@kernel
+@subroutine
 def peak(own: float, slope: float, low: float, high: float) -> float:
     """Where the concave part has this slope, cut to the side. `low` if the curve is never that steep."""
     middle, product = 1 / slope - 1 - 2 * own, own * (1 + own)
@@ -37,7 +37,7 @@ def peak(own: float, slope: float, low: float, high: float) -> float:
     return min(max(level, low), high)
 
 
-@kernel
+@subroutine
 def envelope(own: float, low: float, high: float) -> tuple[float, float]:
     """The least concave function above the curve is a line from `low`, then the curve: its slope and end."""
     slope, bend = slope_and_bend(own, low)
@@ -53,12 +53,12 @@ def envelope(own: float, low: float, high: float) -> tuple[float, float]:
     return slope, end
 
 
-@kernel
+@subroutine
 def profit(own: float, weight: float, price: float, level: float) -> float:
     return weight * nats(own, level) - (price * level if price else 0.0)
 
 
-@kernel
+@subroutine
 def best_profit(own: float, weight: float, price: float, low: float, high: float) -> float:
     """The most `profit` on a side. It falls, rises and falls again, so two places can have it."""
     if price == 0:
@@ -67,7 +67,7 @@ def best_profit(own: float, weight: float, price: float, low: float, high: float
     return max(profit(own, weight, price, low), profit(own, weight, price, top))
 
 
-@kernel
+@subroutine
 def profitable(
     own: float, weight: float, price: float, low: float, high: float, least: float
 ) -> tuple[float, float]:
@@ -85,7 +85,7 @@ def profitable(
     return low, high
 
 
-@kernel
+@subroutine
 def _edge(own: float, weight: float, price: float, least: float, outside: float, inside: float) -> float:
     for _ in range(8):
         middle = (outside + inside) / 2

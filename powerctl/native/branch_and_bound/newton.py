@@ -4,18 +4,29 @@ import math
 
 import numpy as np
 
-from powerctl.compiled import kernel, vector_kernel
+from powerctl.compiled import vector_kernel
 from powerctl.native.branch_and_bound.bound import Iterate, pull
 from powerctl.native.branch_and_bound.curve import slope_and_bend
+from powerctl.native.branch_and_bound.subroutine import subroutine
 from powerctl.native.branch_and_bound.task import SumRate
 from powerctl.native.derivatives import Derivatives, change, newton_matrix
 from powerctl.native.linear_algebra import multiply, substitute_cholesky
 from problems.checks import Matrix, Vector
 
-#: Every row is loosened by this much, so that equalities leave an interior.
-EASE = 1e-10
 # The most that one step moves any logarithm, because exponentials are far from linear.
 _LONGEST_STEP = 3.0
+
+
+@subroutine
+def _ease(target: float) -> float:
+    """By how much every row is loosened. Equalities would leave no interior, and their prices would soar."""
+    return 1e-11 + 0.01 * target
+
+
+@subroutine
+def _give(now: Iterate, row: int) -> float:
+    """A row's slack, and a little more, so that a tight constraint doesn't drown a faint user's curvature."""
+    return now.slacks[row] + (1e-5 * now.prices[row] if row > len(now.shares) else 0.0)  # type: ignore[no-any-return]
 
 
 @vector_kernel
@@ -40,15 +51,15 @@ def _cholesky(matrix: Matrix) -> None:
     for row in range(len(matrix)):
         for column in range(row + 1):
             total = matrix[row, column]
-            for inner in range(column):
-                total -= matrix[row, inner] * matrix[column, inner]
+            for earlier in range(column):
+                total -= matrix[row, earlier] * matrix[column, earlier]
             if column < row:
                 matrix[row, column] = total / matrix[column, column]
             else:
                 matrix[row, row] = math.sqrt(total) if total > 1e-15 * matrix[row, row] else 1e100
 
 
-@kernel
+@subroutine
 def direction(
     task: SumRate, at: Derivatives, now: Iterate, target: float, step: Vector, moves: Vector
 ) -> None:
@@ -64,10 +75,9 @@ def direction(
             walls[index] = now.below[index] / down + now.above[index] / up
     for row in range(len(moves)):
         if now.prices[row]:
-            stiffness[row] = now.prices[row] / now.slacks[row]
-            pushes[row] = target / now.slacks[row] + stiffness[row] * (
-                now.excess[row] - EASE + now.slacks[row]
-            )
+            give = _give(now, row)
+            stiffness[row] = now.prices[row] / give
+            pushes[row] = now.prices[row] + target / give + stiffness[row] * (now.excess[row] - _ease(target))
     for user in range(users):
         if now.prices[user]:
             claim, slope, bend = columns + user, now.lines[0, user], 0.0
@@ -99,11 +109,11 @@ def direction(
         step[columns + user] = moves[user] + rise if now.prices[user] else 0.0
 
 
-@kernel
+@subroutine
 def advance(now: Iterate, target: float, step: Vector, moves: Vector) -> tuple[float, float]:
     """Go along a direction. Returns how far, and the mean product of a slack and its multiplier."""
-    # Each of these is the inverse of the longest step that stays inside.
-    primal = dual = 0.0
+    # The inverses of the longest steps that stay inside. They go 99% of that way, and at most a whole step.
+    primal = dual = 0.99
     changes = np.zeros((3, len(step) + len(moves)))
     for index in range(len(step)):
         if now.below[index]:
@@ -114,10 +124,11 @@ def advance(now: Iterate, target: float, step: Vector, moves: Vector) -> tuple[f
             dual = max(dual, -changes[0, index], -changes[1, index])
     for row in range(len(moves)):
         if now.prices[row]:
-            moves[row] = EASE - now.excess[row] - now.slacks[row] - moves[row]
-            changes[2, row] = (target / now.prices[row] - moves[row]) / now.slacks[row] - 1
+            aim = target / now.prices[row]
+            changes[2, row] = (aim + now.excess[row] - _ease(target) + moves[row]) / _give(now, row)
+            moves[row] = aim - now.slacks[row] * (1 + changes[2, row])
             primal, dual = max(primal, -moves[row] / now.slacks[row]), max(dual, -changes[2, row])
-    primal, dual, total, count = min(1.0, 0.99 / primal), min(1.0, 0.99 / dual), 0.0, 0
+    primal, dual, total, count = 0.99 / primal, 0.99 / dual, 0.0, 0
     for index in range(len(step)):
         if now.below[index]:
             now.unknowns[index] += primal * step[index]

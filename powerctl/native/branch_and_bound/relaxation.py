@@ -2,7 +2,7 @@
 
     maximize  sum_j weight_j envelope_j(claim_j)   such that  claim_j <= level_j(point), rows(point) <= 0
 
-A primal-dual interior-point method looks for the prices. It may stop early or fail: only `box_bound` is trusted.
+An interior-point method looks for the prices. It may stop early or fail: only `box_bound` is trusted.
 """
 
 import math
@@ -12,7 +12,8 @@ import numpy as np
 from powerctl.compiled import kernel
 from powerctl.native.branch_and_bound.bound import Iterate, box_bound, survey
 from powerctl.native.branch_and_bound.curve import envelope, nats
-from powerctl.native.branch_and_bound.newton import EASE, advance, direction
+from powerctl.native.branch_and_bound.newton import advance, direction
+from powerctl.native.branch_and_bound.subroutine import subroutine
 from powerctl.native.branch_and_bound.task import SumRate
 from powerctl.native.derivatives import Derivatives
 from powerctl.native.linear_algebra import copy
@@ -27,7 +28,7 @@ _MET = 1e-9
 _INSIDE = 0.1
 
 
-@kernel
+@subroutine
 def _start(
     task: SumRate, at: Derivatives, box: Matrix, floor: Vector, point: Vector, target: float
 ) -> Iterate:
@@ -56,7 +57,7 @@ def _start(
     return now
 
 
-@kernel
+@subroutine
 def _place(now: Iterate, index: int, value: float, target: float) -> None:
     low, high = now.lower[index], now.upper[index]
     margin = min(_INSIDE, (high - low) / 4)
@@ -65,7 +66,7 @@ def _place(now: Iterate, index: int, value: float, target: float) -> None:
         now.below[index], now.above[index] = target / (value - low), target / (high - value)
 
 
-@kernel
+@subroutine
 def _sums(task: SumRate, now: Iterate, levels: Vector, box: Matrix, out: Matrix) -> tuple[float, float]:
     """The true sum at the point, and the relaxed sum at the claims. Fills in `out` but for the prices."""
     value = relaxed = 0.0
@@ -98,13 +99,14 @@ def relax(
 
     It starts from `point` and moves it. `floor` is under every valid point of the box, and `room` guesses
     how far the start is from the bound. It stops once the bound is under `cutoff`, or clearly never will be,
-    or is within `gap` of the relaxed optimum. The rows of `out` get the bound's prices, the claims, and by how
-    much each user's envelope overrates it.
+    or is within `gap` of the relaxed optimum. The rows of `out` get the bound's prices, the claims, and by
+    how much each user's envelope overrates it.
     """
     users, terms, entries = len(task.noise), len(task.rows.constants), len(task.rows.atoms)
     rows = np.zeros(len(task.errors) - users)
     at = Derivatives(rows, np.empty(terms), np.empty(entries), np.empty(users), np.empty(users))
-    measure = room / (len(point) + 3 * users + len(at.rows))
+    count = len(point) + 3 * users + len(rows)
+    measure = room / count
     now, levels, slopes = _start(task, at, box, floor, point, measure), np.empty(users), np.empty(len(point))
     step, moves = np.empty(len(now.unknowns)), np.empty(len(now.prices))
     bound, value, length = math.inf, -math.inf, 0.5
@@ -120,7 +122,7 @@ def relax(
         value, relaxed = _sums(task, now, levels, box, out)
         missed = 0.0
         for row in range(len(now.prices)):
-            missed += now.prices[row] * max(now.excess[row] - EASE, 0.0)
+            missed += now.prices[row] * max(now.excess[row], 0.0)
         left = max(bound - relaxed, 0.0) + 2 * missed
         # A box that will be split anyway needs no exact bound, unless its point may be the best so far.
         hopeless = left < 0.1 * (bound - cutoff) and value < cutoff
@@ -128,7 +130,9 @@ def relax(
         if bound <= cutoff or hopeless or (left <= gap and worst <= _MET):
             break
         # The rows are curved, so the target must not run far ahead of the bound.
-        target = max(measure * max(0.1, (1 - length) ** 2), min(measure, 0.01 * left / len(now.unknowns)))
+        target = max(
+            measure * max(0.1, (1 - length) ** 2), min(measure, 0.01 * left / count), 0.01 * gap / count
+        )
         direction(task, at, now, target, step, moves)
         length, measure = advance(now, target, step, moves)
     return bound, value

@@ -12,7 +12,8 @@ from powerctl.native.branch_and_bound.branching import expand, shrink
 from powerctl.native.branch_and_bound.relaxation import relax
 from powerctl.native.branch_and_bound.task import SumRate, task_of
 from powerctl.native.methods import max_sum_rate
-from powerctl.native.programs import dense_form, general
+from powerctl.native.programs import general
+from powerctl.searches.programs import dense_form
 from problems import MaxSumRate, Program
 from problems.checks import Vector
 from problems.language.form import EDGE

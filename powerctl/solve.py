@@ -9,7 +9,7 @@ from powerctl.backend import Backend, BackendError, Candidate, Limits
 from powerctl.catalog import CATALOG, NATIVE, choose, subject
 from powerctl.result import Result, SolveError, Status
 from powerctl.searches.alternation import alternate, has_joint_proof
-from powerctl.verdict import verdict
+from powerctl.verdict import OUR_FAULT, verdict
 from problems import Certificate, Problem
 from problems.checks import number
 from problems.subclasses import stated
@@ -102,9 +102,16 @@ def attempt(problem: Problem[Any], backend: Backend, limits: Limits) -> Result[A
             answer, result.message = Candidate(None), str(error) or repr(error)
         seconds += perf_counter() - start
         result = verdict(result, answer, grader)
+        result.seconds = seconds
+        if result.status is Status.OPTIMAL or result.message.endswith(
+            OUR_FAULT
+        ):  # No second try may hide that.
+            return result
+        if result.status == Status.FAILED and seconds > limits.seconds and "time limit" not in result.message:
+            result.message = f"the time limit passed before a valid point was found: {result.message}"
         best = result if best is None or _distance(result) < _distance(best) else best
         best.seconds, ask = seconds, answer.otherwise
-        if ask is None or best.status in (Status.OPTIMAL, Status.INFEASIBLE) or seconds > limits.seconds:
+        if ask is None or best.status == Status.INFEASIBLE or seconds > limits.seconds:
             return best
 
 

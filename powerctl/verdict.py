@@ -21,6 +21,7 @@ Grader = Callable[[Problem[Any]], Result[Any] | None]
 
 #: A point may beat a bound by this much, for the rounding in its own objective.
 ROUNDING = 1e-11
+OUR_FAULT = "This is a fault in fl-powerctl: please report it, with the problem from pc.save"
 
 
 def verdict(result: Result[Any], answer: Candidate, grader: Grader) -> Result[Any]:
@@ -116,10 +117,7 @@ def _grade(result: Result[Any], problem: Problem[Any], answer: Candidate) -> Non
         eased = bound if certificate is None else float(certificate.bound(problem, solution, VALIDITY))
         if _lead(problem, objective, eased, scale) > (ROUNDING if certificate else VALIDITY):
             result.status, result.solution, result.objective = Status.FAILED, None, None
-            result.message = (
-                f"a valid point scores {objective:.12g} and so beats the proven bound {bound:.12g}. "
-                "This is a fault in fl-powerctl: please report it, with the problem from pc.save"
-            )
+            result.message = f"a valid point scores {objective:.12g} and so beats the proven bound {bound:.12g}. {OUR_FAULT}"
             warnings.warn(result.message, RuntimeWarning, stacklevel=2)
             return
     # Unsigned: a point that gains from the constraints' tolerance is no optimum either.

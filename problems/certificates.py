@@ -101,7 +101,8 @@ class Tangent(Certificate):
             unit = rounding(form.columns + form.rows + len(form.term_rows))
             rows = local.rows - unit * _magnitudes(form, local) - slack * (1 + slack) * (form.owners >= 0)
             down, up = -EDGE - point, form.ceiling - point
-            drops = np.minimum((slopes + unit * sizes) * down, (slopes - unit * sizes) * up)
+            doubt = rounding(form.depth) * sizes
+            drops = np.minimum((slopes + doubt) * down, (slopes - doubt) * up)
             return np.vecdot(multipliers, rows) + drops.sum(axis=-1) * (1 + unit)
 
 

@@ -102,6 +102,11 @@ class StandardForm:
         return np.searchsorted(self.entry_terms, np.arange(len(self.term_rows) + 1))
 
     @cached_property
+    def depth(self) -> int:
+        """The most additions behind one entry of a gradient: over a row, an atom's entries and the users."""
+        return int(np.diff(self.row_starts).max() + np.bincount(self.entry_atoms).max(initial=0) + self.users)
+
+    @cached_property
     def _rising(self) -> Mask:
         """The entries in which a SINR or a rate is on the wrong side."""
         return (self.entry_atoms < 2 * self.users) & (self.exponents > 0)

@@ -259,11 +259,6 @@ def _stated(
     for owner, constraint in enumerate(constraints):
         for side in (1, -1) if constraint.equal else (1,):
             part, places = lowering.terms(constraint.ratio, side), np.arange(constraint.ratio.size)
-            if (hopeless := np.atleast_2d(part.level() > 0).all(0)).any():
-                raise ValueError(
-                    f"no point can meet {constraint}: in entry {hopeless.argmax()}, a positive quantity "
-                    "must be 0 or infinite. To keep a user silent, leave its rate out of the program"
-                )
             # The reverse rows of an equality have their places inverted, bit by bit.
             blocks.append(_live(_Block(part, owner, places if side > 0 else ~places)))
     used = np.zeros(lowering.atoms, bool)
@@ -273,6 +268,15 @@ def _stated(
         blocks.append(_live(helper, used[helper.places]))
         used[blocks[-1].entry_atoms] = True
     return blocks
+
+
+def _check_possible(lowering: _Lowering, constraint: node.Constraint) -> None:
+    for side in (1, -1) if constraint.equal else (1,):
+        if (hopeless := np.atleast_2d(lowering.terms(constraint.ratio, side).level() > 0).all(0)).any():
+            raise ValueError(
+                f"no point can meet {constraint}: in entry {hopeless.argmax()}, a positive quantity must be "
+                "0 or infinite. To keep a user silent, leave its rate out of the program"
+            )
 
 
 def lower(
@@ -297,6 +301,8 @@ def lower(
         if not active.all():
             lowering = _Lowering(users, variables, ~active)
             blocks = _stated(lowering, goal, sign, constraints)
+        for constraint in constraints:
+            _check_possible(lowering, constraint)
         if network is not None:
             limits = _monomial(np.log(active.astype(float)), 2 * users + np.arange(users), 1)
             if network.shared_limits is not None:

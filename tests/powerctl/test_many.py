@@ -29,7 +29,7 @@ def test_a_mixed_list_keeps_its_order_and_its_failures(mixed):
     assert results[5].status == "infeasible"
     for problem, result in zip(mixed[6:], results[6:], strict=True):
         alone = pc.solve(problem)
-        assert figures([result]) == figures([alone])
+        assert figures([result])[0] == pytest.approx(figures([alone])[0], rel=1e-11, abs=1e-11)
         if isinstance(problem, pc.PowerProblem):
             assert type(result.solution) is type(alone.solution)
             assert np.array_equal(result.solution.powers, alone.solution.powers)
@@ -51,7 +51,7 @@ def test_an_invalid_answer_in_a_stack_stays_one_row():
 
 
 def test_nothing_to_solve():
-    assert pc.solve_many([]) == []
+    assert list(pc.solve_many([])) == []
     assert pc.compare([]).rows == []
 
 

@@ -28,7 +28,7 @@ def test_the_krylov_path_alone_agrees_with_the_dense_kernel(kind, computing, upl
     }
     problem = kind(uplink, *data.get(kind, (bits, 10, 25, time, time / 1000)))
     with monkeypatch.context() as patch:
-        patch.delattr(methods, "_run")
+        patch.setattr(methods, "_next_try", lambda *arguments: pc.Candidate(None))
         large = pc.solve(problem)
     monkeypatch.setattr(methods, "LARGE", 10 * USERS)
     dense = pc.solve(problem)

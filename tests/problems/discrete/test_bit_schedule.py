@@ -118,8 +118,8 @@ def test_an_instance_past_a_backends_size_is_refused(backend, reason):
         ({"progress": np.ones(10_001)}, "the limit is 10,000"),
         ({"energy_budget": math.inf}, "energy_budget"),
         ({"energy_per_bit": -1}, "energy_per_bit"),
-        ({"min_bits": 0}, "min_bits is 0"),
-        ({"min_bits": 5, "max_bits": 4}, "max_bits is 4"),
+        ({"min_bits": 0}, "min_bits must be a whole number from 1 to 32, not 0"),
+        ({"min_bits": 5, "max_bits": 4}, "max_bits must be a whole number from .* not 4"),
     ],
 )
 def test_bad_data_is_refused(options, reason):

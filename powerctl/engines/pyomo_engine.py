@@ -33,6 +33,11 @@ logging.getLogger("pyomo.contrib.solver.solvers.ipopt").addFilter(
 
 _INTERIOR_POINT = {"tol": 1e-10, "bound_relax_factor": 0, "max_iter": 1000}
 _EXP, _LOG = np.frompyfunc(pyo.exp, 1, 1), np.frompyfunc(pyo.log, 1, 1)
+# Pyomo has no log1p, and log(1 + x) loses a small x. An asinh keeps it, but IPOPT's own loses even more.
+_LOG1P = {
+    "pounce": np.frompyfunc(lambda x: 2 * pyo.asinh(x / (2 * pyo.sqrt(1 + x))), 1, 1),
+    "ipopt": np.frompyfunc(lambda x: pyo.log(1 + x), 1, 1),
+}
 
 
 def _dot(engine: Engine, matrix: Any, vector: Any) -> Any:
@@ -64,7 +69,7 @@ def _build(form: LinearProgram | SmoothProgram, engine: Engine) -> Any:
             model.rows.add((None, row, limit))
         return model
     model.x.set_values(dict(enumerate(form.start.tolist())))
-    terms = form.model(x, Algebra(_EXP, _LOG, lambda value: _LOG(1 + value), dot, _log_sum_exp))
+    terms = form.model(x, Algebra(_EXP, _LOG, _LOG1P[str(engine.solver)], dot, _log_sum_exp))
     model.cost = pyo.Objective(expr=terms.objective[0])
     for lower, group in ((None, terms.at_most_zero), (0, terms.zero)):
         for vector in group:

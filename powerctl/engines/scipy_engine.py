@@ -20,8 +20,6 @@ from powerctl.engines.forms import (
 _STEP = 1e-60
 # So many derivatives are taken at once. Each needs a copy of every value in the model.
 _DIRECTIONS = 64
-# An iterate that breaks no constraint by more than this is worth keeping.
-_MET = 1e-7
 
 
 def _first_order(function: Any, derivative: Any) -> Any:
@@ -99,17 +97,13 @@ class ScipyEngine(Engine):
         return np.asarray(answer.x)
 
     def _smooth(self, form: SmoothProgram) -> Vector:
-        model, last, best, least = _Derivatives(form, self), form.start, None, np.inf
+        model, last = _Derivatives(form, self), form.start.copy()
 
         def keep(x: Vector) -> None:
-            nonlocal last, best, least
-            objective, excess, error = model.parts(last := x.copy(), False)
-            if objective < least and (excess <= _MET).all() and (abs(error) <= _MET).all():
-                best, least = last, objective
+            last[:] = x
 
         # The clock is read with each derivative. Before SciPy 1.17, a callback can't stop SLSQP gracefully.
         with np.errstate(all="ignore"), suppress(OutOfTime):
-            keep(form.start)
             constraints = [
                 {"type": kind, "fun": model.part(index, False, -1), "jac": model.part(index, True, -1)}
                 for index, kind in ((1, "ineq"), (2, "eq"))
@@ -126,4 +120,4 @@ class ScipyEngine(Engine):
                 callback=keep,
             )
             return np.asarray(answer.x)
-        return last if best is None else best
+        return last

@@ -1,6 +1,7 @@
 """Every power problem as a program, for a library that can minimize a standard form."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -29,10 +30,17 @@ def through_program(minimize: Minimizer, problem: Program | PowerProblem[Any], e
             return point["powers"]
 
         return search_weight(problem, inner)
-    point = solve_program(problem, lambda form: (minimize(form, engine), None)).point
-    if engine.expired and problem.violation(problem.evaluate(point)):
+    points = []
+    with suppress(OutOfTime):
+        points.append(solve_program(problem, lambda form: (minimize(form, engine), None)).point)
+        if not engine.expired:
+            return points[0]
+    # A library that is cut short gives its last iterate or nothing, so the start may be the better point.
+    points.append(solve_program(problem, lambda form: (form.start(), None)).point)
+    valid = [point for point in points if not problem.violation(problem.evaluate(point))]
+    if not valid:
         raise OutOfTime
-    return point
+    return (max if problem.maximize else min)(valid, key=lambda one: problem.objective(problem.evaluate(one)))
 
 
 def _most_rounds(problem: RoundGap) -> MaxRounds:

@@ -37,9 +37,15 @@ def lowered(form: StandardForm) -> SmoothProgram:
 
 
 def minimize(form: StandardForm, engine: Engine) -> Vector:
-    if (form.joins == Join.LEAST).any():
-        return local_optimum(form, lambda convex: engine(lowered(convex)), engine.deadline)
-    return engine(lowered(form))
+    if form.convex:
+        return engine(lowered(form))
+    if form.columns > form.users or (form.owners >= 0).any() or form.joins[0] == Join.LEAST:
+        return local_optimum(form, partial(minimize, engine=engine), engine.deadline)
+    # With nothing to meet, as in a sum of rates, the library climbs by itself. It does so in plain powers,
+    # because the best point often switches users off, and in logarithms they would never come back.
+    logs, full = lowered(form), np.ones(form.users)
+    box = full / form.network.loudness(full), np.exp(logs.lower), np.exp(logs.upper)
+    return np.log(engine(SmoothProgram(lambda x, algebra: logs.model(algebra.log(x), algebra), *box)))
 
 
 solve = partial(through_program, minimize)

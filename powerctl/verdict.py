@@ -117,7 +117,8 @@ def _grade(result: Result[Any], problem: Problem[Any], answer: Candidate) -> Non
         eased = bound if certificate is None else float(certificate.bound(problem, solution, VALIDITY))
         if _lead(problem, objective, eased, scale) > (ROUNDING if certificate else VALIDITY):
             result.status, result.solution, result.objective = Status.FAILED, None, None
-            result.message = f"a valid point scores {objective:.12g} and so beats the proven bound {bound:.12g}. {OUR_FAULT}"
+            scores = f"a valid point scores {objective:.12g} and so beats the proven bound {bound:.12g}"
+            result.message = f"{scores}. {OUR_FAULT}"
             warnings.warn(result.message, RuntimeWarning, stacklevel=2)
             return
     # Unsigned: a point that gains from the constraints' tolerance is no optimum either.

@@ -29,7 +29,8 @@ def test_a_mixed_list_keeps_its_order_and_its_failures(mixed):
     assert results[5].status == "infeasible"
     for problem, result in zip(mixed[6:], results[6:], strict=True):
         alone = pc.solve(problem)
-        assert figures([result])[0] == pytest.approx(figures([alone])[0], rel=1e-11, abs=1e-11)
+        assert (result.kind, result.status, result.objective) == (alone.kind, alone.status, alone.objective)
+        assert result.bound == pytest.approx(alone.bound, rel=1e-11) and result.message == alone.message
         if isinstance(problem, pc.PowerProblem):
             assert type(result.solution) is type(alone.solution)
             assert np.array_equal(result.solution.powers, alone.solution.powers)

@@ -15,6 +15,7 @@ from powerctl.backend import Candidate, Limits
 from powerctl.compiled import kernel, passed, stop_time
 from powerctl.native.linear_algebra import copy, factor, multiply, substitute
 from powerctl.native.programs import aim, general, second_opinion, watched, written_out
+from powerctl.searches.programs import dense_form
 from problems import MaxMinEfficiency
 from problems.certificates import Tangent
 from problems.checks import Matrix, Vector
@@ -123,7 +124,7 @@ def _tangent(problem: MaxMinEfficiency, point: Vector, gap: float, stop: float) 
     At the best level either a power is at its limit, or the level peaks along the least powers. A peak is
     flat, so bisection leaves the powers short of it, and a few Newton steps along that path finish the job.
     """
-    form, users = problem.statement.form, len(point)
+    form, users = dense_form(problem.statement), len(point)
 
     def waste(at: Vector) -> Vector:
         return form.at(np.append(at, 0.0)).rows[1 : users + 1]

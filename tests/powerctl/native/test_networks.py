@@ -105,6 +105,16 @@ def test_sparse_targets_out_of_reach_are_proven_so():
     ]
 
 
+@pytest.mark.parametrize("kind", sorted(set(POWER_KINDS) - set(ON_FRONTIER), key=str))
+def test_the_other_problems_write_a_small_sparse_network_out(kind):
+    rng = np.random.default_rng(0)
+    problem = state(kind, ordinary_uplink(rng, 5), rng)
+    uplink = replace(problem.uplink, interference=sparse.csr_array(problem.uplink.interference))
+    result, expected = pc.solve(problem.on(uplink)), pc.solve(problem)
+    assert result.status == expected.status
+    assert result.solution.powers == pytest.approx(expected.solution.powers, rel=1e-5)
+
+
 def test_past_their_limits_the_other_problems_refuse_a_sparse_network():
     uplink = pc.Uplink.from_gains(sparse.eye_array(20_000), noise=1, bandwidth=1, max_power=1)
     assert pc.solve(pc.MaxMinRate(uplink)).objective == pytest.approx(1)

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import problems
+from powerctl import sum_of_rates
 from powerctl.backend import (
     Backend,
     BackendNotInstalled,
@@ -114,6 +115,7 @@ def _beyond_the_papers(problem: Problem[Any]) -> str | None:
     return "needs a dense network" if network.sparse else None
 
 
+_GLOBAL = Route("powerctl.native.branch_and_bound.search:greatest_sum_rate")
 _ECOS = Requirement("ecos", 'pip install "fl-powerctl[ecos]"')
 _POUNCE = Requirement("pyomo_pounce", 'pip install "fl-powerctl[nlp]"')
 _IPOPT = Requirement("ipopt", "conda install -c conda-forge ipopt", program=True)
@@ -129,6 +131,14 @@ CATALOG = (
     _library("pyomo:highs", _LINEAR, 1000),
     _library("pyomo:pounce", _SMOOTH, 500, _POUNCE),
     _library("pyomo:ipopt", _SMOOTH, 500, _IPOPT),
+    Backend(
+        "global",
+        {problems.MaxSumRate: _GLOBAL, problems.Program: _GLOBAL},
+        timed=True,
+        max_users=sum_of_rates.MAX_COLUMNS,
+        objection=sum_of_rates.objection,
+        usual=False,
+    ),
     _heuristic("greedy"),
     _heuristic("qaoa"),
 )

@@ -12,5 +12,5 @@ def needs(name):
 
 
 def every_backend(kind):
-    names = [backend.name for backend in CATALOG if kind in backend.methods]
+    names = [backend.name for backend in CATALOG if backend.usual and kind in backend.methods]
     return pytest.mark.parametrize("backend", [pytest.param(name, marks=needs(name)) for name in names])

@@ -66,7 +66,8 @@ def _build(form: LinearProgram | SmoothProgram, engine: Engine) -> Any:
     if isinstance(form, LinearProgram):
         model.cost = pyo.Objective(expr=dot(form.cost[None], x)[0])
         for row, limit in zip(dot(form.rows, x), form.limits.tolist(), strict=True):
-            model.rows.add((None, row, limit))
+            if not pyo.is_constant(row):  # Pyomo refuses a row without variables.
+                model.rows.add((None, row, limit))
         return model
     model.x.set_values(dict(enumerate(form.start.tolist())))
     terms = form.model(x, Algebra(_EXP, _LOG, _LOG1P[str(engine.solver)], dot, _log_sum_exp))

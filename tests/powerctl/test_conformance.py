@@ -24,6 +24,7 @@ PAIRS = [
     pytest.param(kind, backend.name, id=f"{kind.__name__}-{backend.name}", marks=needs(backend.name))
     for backend in CATALOG
     for kind in backend.methods
+    if backend.usual
 ]
 EXAMPLES = int(os.environ.get("POWERCTL_TEST_EXAMPLES", 5))
 

@@ -1,4 +1,4 @@
-"""What a careful engineer would write without this package. Both start from the normalized network."""
+"""What a careful engineer would write without this package. All start from the normalized network."""
 
 import math
 
@@ -6,6 +6,7 @@ import numpy as np
 from scipy.optimize import linprog
 
 import powerctl as pc
+from problems.checks import Vector
 
 
 def linprog_bisection(problem: pc.MinMaxLatency, tolerance: float = 1e-6) -> float:
@@ -42,3 +43,25 @@ def fixed_point(problem: pc.MinMaxLatency, tolerance: float = 1e-9) -> float:
         if sinr.max() <= worst * (1 + tolerance):
             return float(network.load[0] / math.log1p(worst))
         fractions = heard / heard.max()
+
+
+def batched_fixed_point(stack: pc.Uplink, tolerance: float = 1e-6) -> Vector:
+    """Each network's max-min rate, by the same iteration. Those that are done leave, a quarter at a time."""
+    coupling, noise = np.asarray(stack.relative[0]), stack.relative[1]
+    fractions, running, worst = np.ones(noise.shape), np.arange(len(noise)), np.empty(len(noise))
+    while len(running):
+        heard = np.matvec(coupling, fractions) + noise
+        sinr = fractions / heard
+        worst[running] = least = sinr.min(axis=1)
+        fractions, open_ = (
+            heard / heard.max(axis=1, keepdims=True),
+            sinr.max(axis=1) > least * (1 + tolerance),
+        )
+        if open_.mean() <= 0.75:
+            coupling, noise, fractions, running = (
+                coupling[open_],
+                noise[open_],
+                fractions[open_],
+                running[open_],
+            )
+    return stack.bandwidth * np.log2(1 + worst)

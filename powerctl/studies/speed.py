@@ -3,7 +3,6 @@
 import math
 import subprocess
 import sys
-import timeit
 import tracemalloc
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -14,17 +13,26 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import powerctl as pc
+from powerctl.native.deadline import earliest_deadline
+from powerctl.native.methods import NO_BATTERIES
 from powerctl.studies._instances import achieved, unequal_bits
 from powerctl.studies._peers import fixed_point, linprog_bisection
-from powerctl.studies._policies import BUDGETS, PARAMETERS
+from powerctl.studies._policies import BUDGETS
+from powerctl.studies._scale import (
+    BITS,
+    battery_program,
+    drop,
+    peak_megabytes,
+    proven,
+    sparse_networks,
+    sweeps,
+)
+from powerctl.studies._timing import Row, ratios, seconds
 from powerctl.tables import track, write_csv
 
-Row = dict[str, Any]
 #: Solves a problem, and returns a result or the objective.
 Solver = Callable[[Any], Any]
 
-_BITS = 32 * PARAMETERS
-_TURNS = 3
 # A backend that takes longer than this is left out of the larger sizes.
 _PATIENCE = 1.0
 _MOST_PEER_USERS = 500
@@ -37,34 +45,34 @@ def run(
     drops: int = 20,
     batch: int = 10_000,
     large: int = 2000,
+    sparse: int = 100_000,
     sizes: Sequence[int] = (5, 10, 20, 50, 100, 200, 500, 1000, 2000, 5000),
 ) -> list[Path]:
-    """Time `drops` networks of 20 users, a `batch` of them, some of `large` users, and one of each size."""
-    ratios = [_race(*race) for race in track(_races(seed, drops, large), "Racing", total=6)]
-    ratios.append(_batch(seed, batch))
+    """Time `drops` networks of 20 users, a `batch`, some `large` and `sparse` ones, and one of each size."""
+    races = [_race(*race) for race in track(_races(seed, drops, large), "Racing", total=9)]
+    races += track(sweeps(seed, batch), "Sweeping", total=4)
+    races += track(sparse_networks(seed, sparse, math.ceil(drops / 7)), "Sparse networks", total=2)
     scaling = list(_scaling(seed, sizes))
     native = [row for row in scaling if row["backend"] == "native" and 10 * row["users"] >= max(sizes)]
-    users, seconds = np.log([(row["users"], row["seconds"]) for row in native]).T
-    exponent = np.polyfit(users, seconds, 1)[0]
+    users, times = np.log([(row["users"], row["seconds"]) for row in native]).T
+    exponent = np.polyfit(users, times, 1)[0]
     others = {
         f"Exponent of native's time, {native[0]['users']} to {native[-1]['users']} users": exponent,
-        f"Copies of the matrix that building and solving add, {large} users": _copies(_drop(large, seed)),
+        f"Copies of the matrix that building and solving add, {large} users": _copies(drop(large, seed)),
+        **peak_megabytes(seed, sparse, large // 2),
+        **_profile(pc.MinMaxLatency(drop(20, seed), BITS)),
         "Seconds for powerctl solve": _shell("solve"),
         "Seconds for powerctl --help": _shell("--help"),
     }
     _draw(scaling).savefig(out / "speed.png", dpi=150)
     return [
-        write_csv(out / "speed.csv", ratios),
+        write_csv(out / "speed.csv", [row | {"worst_distance": row.get("worst_distance")} for row in races]),
         write_csv(out / "speed_users.csv", scaling),
         write_csv(
             out / "speed_other.csv", [{"what": what, "value": value} for what, value in others.items()]
         ),
         out / "speed.png",
     ]
-
-
-def _drop(users: int, seed: int) -> pc.Uplink:
-    return pc.CellFree().drop(users, aps=users * 4 // 5, seed=seed)
 
 
 def _unequal(uplink: pc.Uplink, seed: int) -> pc.MinMaxLatency:
@@ -75,30 +83,33 @@ def _races(seed: int, drops: int, large: int) -> Iterator[tuple[str, Sequence[An
     """What is solved, its instances, and the peer's name and function."""
 
     def on(backend: str) -> tuple[str, Solver]:
-        return backend, partial(pc.solve, backend=backend)
+        return backend, partial(_solve, backend=backend)
 
-    uplinks = [_drop(20, seed + index) for index in range(drops)]
+    uplinks = [drop(20, seed + index) for index in range(drops)]
     unequal = [_unequal(uplink, seed + index) for index, uplink in enumerate(uplinks)]
     yield "MinMaxLatency", unequal, "bisection over linprog", linprog_bisection
-    equal = [pc.MinMaxLatency(uplink, _BITS) for uplink in uplinks]
+    equal = [pc.MinMaxLatency(uplink, BITS) for uplink in uplinks]
     yield "MinMaxLatency, equal bits", equal, "NumPy fixed point", fixed_point
-    yield "MaxRounds", [pc.MaxRounds(uplink, _BITS, **BUDGETS) for uplink in uplinks], *on("cvxpy:clarabel")
-    weighted = [pc.WeightedEnergyLatency(uplink, _BITS, 1, 0.01) for uplink in uplinks]
+    yield "MaxRounds", [pc.MaxRounds(uplink, BITS, **BUDGETS) for uplink in uplinks], *on("cvxpy:clarabel")
+    weighted = [pc.WeightedEnergyLatency(uplink, BITS, 1, 0.01) for uplink in uplinks]
     yield "WeightedEnergyLatency", weighted, *on("scipy")
-    balanced = [pc.BalancedWeight(uplink, _BITS, **BUDGETS) for uplink in uplinks]
+    balanced = [pc.BalancedWeight(uplink, BITS, **BUDGETS) for uplink in uplinks]
     yield "BalancedWeight", balanced, *on("reference")
-    crowds = [pc.MinMaxLatency(_drop(large, seed + index), _BITS) for index in range(math.ceil(drops / 4))]
+    yield "The battery program", list(map(battery_program, uplinks)), *on("cvxpy:clarabel")
+    yield (
+        "The battery program, building included",
+        [partial(battery_program, one) for one in uplinks],
+        *on("cvxpy:clarabel"),
+    )
+    hundreds = [battery_program(drop(large // 20, seed + index)) for index in range(math.ceil(drops / 4))]
+    yield f"The battery program, {large // 20} users", hundreds, *on("cvxpy:clarabel")
+    crowds = [pc.MinMaxLatency(drop(large, seed + index), BITS) for index in range(math.ceil(drops / 4))]
     yield f"MinMaxLatency, {large} users", crowds, "NumPy fixed point", fixed_point
 
 
-def _seconds(*calls: Callable[[], object]) -> list[float]:
-    """Each warm call's best time. They take turns, so that all meet the same load on the machine."""
-    counts = [max(1, round(0.01 / timeit.timeit(call, number=1))) for call in calls]
-    turns = [
-        [timeit.timeit(call, number=count) / count for call, count in zip(calls, counts, strict=True)]
-        for _ in range(_TURNS)
-    ]
-    return [min(times) for times in zip(*turns, strict=True)]
+def _solve(problem: Any, backend: str = "native") -> pc.Result[Any]:
+    """A problem, or a function that builds one."""
+    return pc.solve(problem() if callable(problem) else problem, backend)
 
 
 def _value(answer: Any) -> float:
@@ -108,50 +119,51 @@ def _value(answer: Any) -> float:
 def _race(work: str, problems: Sequence[Any], name: str, peer: Solver) -> Row:
     times, distances = [], []
     for problem in problems:
-        distances.append(abs(_value(peer(problem)) / _value(pc.solve(problem)) - 1))
-        times.append(_seconds(partial(pc.solve, problem), partial(peer, problem)))
-    return _ratios(work, name, times) | {"worst_distance": max(distances)}
+        ours = partial(_solve if callable(problem) else pc.solve, problem)
+        distances.append(abs(_value(peer(problem)) / _value(proven(ours())) - 1))
+        times.append(seconds(ours, partial(peer, problem)))
+    return ratios(work, name, times) | {"worst_distance": max(distances)}
 
 
-def _ratios(work: str, peer: str, times: Sequence[Sequence[float]]) -> Row:
-    ours, theirs = np.transpose(times)
-    least, median, most = np.quantile(theirs / ours, [0, 0.5, 1]).tolist()
-    seconds = {"seconds": float(np.median(ours)), "peer_seconds": float(np.median(theirs))}
-    return {"work": work, "peer": peer, **seconds, "times_faster": median, "least": least, "most": most}
-
-
-def _batch(seed: int, count: int) -> Row:
-    problems = [pc.MaxRounds(_drop(20, seed + index), _BITS, **BUDGETS) for index in range(count)]
-    networks = [problem.normalized for problem in problems]
-    matrices = np.eye(20) - 0.1 * np.array([network.coupling for network in networks])
-    noise = np.array([network.noise for network in networks])[..., None]
-    pc.solve_many(problems)
-    calls = partial(pc.solve_many, problems), partial(np.linalg.solve, matrices, noise)
-    times = [_seconds(*calls) for _ in range(_TURNS)]
-    return _ratios(f"solve_many, {count} MaxRounds", "one stacked numpy.linalg.solve", times)
+def _profile(problem: pc.MinMaxLatency) -> dict[str, float]:
+    """Where a small solve's time goes, in microseconds."""
+    network, result = problem.normalized, pc.solve(problem)
+    arrays = network.coupling, network.noise, network.load, network.compute_time, network.max_power
+    numbers = 0.0, math.inf, 0.0, 1e-9, math.inf
+    assert result.certificate is not None
+    parts = {
+        "solve": partial(pc.solve, problem),
+        "its kernel": partial(earliest_deadline, *arrays, network.shared_limits, NO_BATTERIES, *numbers),
+        "evaluating its point": partial(problem.evaluate, result.solution.powers),
+        "its certificate's bound": partial(result.certificate.bound, problem, result.solution),
+    }
+    return {
+        f"Microseconds for {part}, 20 users": 1e6 * time
+        for part, time in zip(parts, seconds(*parts.values()), strict=True)
+    }
 
 
 def _scaling(seed: int, sizes: Sequence[int]) -> Iterator[Row]:
     """MinMaxLatency, which every general backend solves, with four access points to five users."""
-    racing = pc.backends(pc.MinMaxLatency)
+    racing = pc.backends(_unequal(drop(5, seed), seed))
     for backend in racing:
-        pc.solve_many([_unequal(_drop(5, seed), seed)], backend)
+        pc.solve_many([_unequal(drop(5, seed), seed)], backend)
     for users in track(sizes, "Growing the network"):
-        problem = _unequal(_drop(users, seed), seed)
+        problem = _unequal(drop(users, seed), seed)
         for backend in list(racing):
             (result,) = pc.solve_many([problem], backend)
-            seconds = result.seconds
-            if backend == "native" or (seconds < _PATIENCE and result.solution is not None):
-                (seconds,) = _seconds(partial(pc.solve, problem, backend))
-            if backend != "native" and (seconds > _PATIENCE or users >= _MOST_PEER_USERS):
+            time = result.seconds
+            if backend == "native" or (time < _PATIENCE and result.solution is not None):
+                (time,) = seconds(partial(pc.solve, problem, backend))
+            if backend != "native" and (time > _PATIENCE or users >= _MOST_PEER_USERS):
                 racing.remove(backend)
-            yield {"backend": backend, "users": users, "status": result.status, "seconds": seconds}
+            yield {"backend": backend, "users": users, "status": result.status, "seconds": time}
 
 
 def _copies(uplink: pc.Uplink) -> float:
     tracemalloc.start()
     try:
-        pc.solve(pc.MinMaxLatency(uplink, _BITS))
+        pc.solve(pc.MinMaxLatency(uplink, BITS))
         return tracemalloc.get_traced_memory()[1] / uplink.interference.nbytes
     finally:
         tracemalloc.stop()
@@ -159,7 +171,7 @@ def _copies(uplink: pc.Uplink) -> float:
 
 def _shell(argument: str) -> float:
     command = [sys.executable, "-m", "powerctl", argument]
-    return _seconds(partial(subprocess.run, command, check=True, capture_output=True))[0]
+    return seconds(partial(subprocess.run, command, check=True, capture_output=True))[0]
 
 
 def _draw(scaling: list[Row]) -> Figure:

@@ -45,8 +45,10 @@ class PowerProblem(Problem[Outcome]):
             )
         for name in names:
             values = per_user(name, getattr(self, name), network.users, network.count, infinite=infinite)
-            if not infinite and values.max() > _LARGEST:
-                raise ValueError(f"{name} is {values.max():g}; the limit is {_LARGEST:g}. Check the units")
+            if (
+                most := values.max(where=values < np.inf, initial=0) if infinite else values.max()
+            ) > _LARGEST:
+                raise ValueError(f"{name} is {most:g}; the limit is {_LARGEST:g}. Check the units")
             self._store(**{name: values})
 
     def _normalize(self, bits: Vector | None = None, compute_time: Vector | None = None) -> None:

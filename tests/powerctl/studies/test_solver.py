@@ -1,7 +1,7 @@
 import pytest
 
 import powerctl as pc
-from powerctl.studies import _peers, agreement, speed
+from powerctl.studies import _peers, _timing, agreement, speed
 from tests.study_files import column, tables
 
 
@@ -14,14 +14,15 @@ def test_the_peers_reach_the_accuracy_that_they_are_timed_at(seed):
 
 
 def test_the_speed_study_races_equal_answers(tmp_path, monkeypatch):
-    monkeypatch.setattr(speed, "_TURNS", 1)
+    monkeypatch.setattr(_timing, "TURNS", 1)
     monkeypatch.setattr(pc, "backends", lambda kind: ["native", "scipy"])
-    written = tables(speed, tmp_path, drops=1, batch=4, large=30, sizes=(5, 10))
-    *races, batch = written["speed"]
-    assert len(races) == 6
+    written = tables(speed, tmp_path, drops=1, batch=4, large=100, sparse=500, sizes=(5, 10))
+    races = [row for row in written["speed"] if row["worst_distance"]]
+    assert (len(races), len(written["speed"])) == (10, 15)
     assert column(races, "worst_distance").max() <= 1e-6
-    assert float(batch["times_faster"]) == pytest.approx(
-        float(batch["peer_seconds"]) / float(batch["seconds"])
+    first = races[0]
+    assert float(first["times_faster"]) == pytest.approx(
+        float(first["peer_seconds"]) / float(first["seconds"])
     )
     assert [row["status"] for row in written["speed_users"]] == ["optimal"] * 4
 

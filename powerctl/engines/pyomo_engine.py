@@ -70,7 +70,16 @@ def _build(form: LinearProgram | SmoothProgram, engine: Engine) -> Any:
                 model.rows.add((None, row, limit))
         return model
     model.x.set_values(dict(enumerate(form.start.tolist())))
-    terms = form.model(x, Algebra(_EXP, _LOG, _LOG1P[str(engine.solver)], dot, _log_sum_exp))
+
+    def named(values: Any) -> Any:
+        """A named expression is written and evaluated once, however many rows hold it."""
+        shared = pyo.Expression(range(len(values)), initialize=dict(enumerate(values)))
+        model.add_component(f"shared_{len(model.component_map())}", shared)
+        return np.fromiter(shared.values(), dtype=object)
+
+    log1p = _LOG1P[str(engine.solver)]
+    algebra = Algebra(lambda v: named(_EXP(v)), _LOG, lambda v: named(log1p(named(v))), dot, _log_sum_exp)
+    terms = form.model(x, algebra)
     model.cost = pyo.Objective(expr=terms.objective[0])
     for lower, group in ((None, terms.at_most_zero), (0, terms.zero)):
         for vector in group:

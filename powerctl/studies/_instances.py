@@ -41,6 +41,16 @@ def power_problems(seed: int) -> list[pc.Problem[Any]]:
     ]
 
 
+def frequency_program(seed: int) -> pc.Program:
+    """The least energy to compute and upload within twice the time that full power and 2 GHz take."""
+    uplink = pc.CellFree().drop(seed=seed)
+    bits = unequal_bits(uplink.users, np.random.default_rng(seed))
+    powers, frequency = pc.Powers(uplink), pc.Variable("frequency", uplink.users)
+    latency, deadline = bits / powers.rates, 2 * (0.05 + (bits / uplink.rates(uplink.max_power)).max())
+    energy = powers * latency + 1e-20 * frequency**2
+    return pc.minimize(energy.sum(), [1e8 / frequency + latency <= deadline, frequency <= 2e9])
+
+
 def random_forecast(seed: int, rounds: int | None = None) -> pc.BitSchedule:
     """A noisy, decaying forecast, and a budget of 2 to 8 bits a round. Distortion rises on odd seeds."""
     rng = np.random.default_rng(seed)

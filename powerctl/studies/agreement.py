@@ -11,17 +11,20 @@ import powerctl as pc
 from powerctl.studies import _instances
 from powerctl.tables import track, write_csv
 
+_TOO_SLOW = ("qaoa", "global")
+
 
 def run(out: Path, *, seed: int = 0, drops: int = 10) -> list[Path]:
-    """Solve `drops` instances of every problem on every installed backend, but for `qaoa`."""
+    """Solve `drops` instances of every problem on every installed backend, but for `qaoa` and `global`."""
     rows: list[dict[str, Any]] = []
     for drop in track(range(seed, seed + drops), "Solving"):
         discrete = _instances.random_forecast, _instances.random_graph, _instances.random_blocks
-        for problem in [*_instances.power_problems(drop), *(make(drop) for make in discrete)]:
+        continuous = [*_instances.power_problems(drop), _instances.frequency_program(drop)]
+        for problem in [*continuous, *(make(drop) for make in discrete)]:
             best = _instances.achieved(pc.solve(problem))
             # The search over the weight magnifies an inner solver's error.
             tolerance = 1e-3 if isinstance(problem, pc.BalancedWeight) else 1e-6
-            for backend in (name for name in pc.backends(problem) if name != "qaoa"):
+            for backend in (name for name in pc.backends(problem) if name not in _TOO_SLOW):
                 (result,) = pc.solve_many([problem], backend)
                 distance = abs(_instances.achieved(result) - best) / (abs(best) or 1)
                 rows.append(

@@ -6,13 +6,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from powerctl.solve import solve
-from problems import MinMaxLatency, Uplink
+from problems import MinMaxLatency, Network
 from problems.checks import Matrix, Vector, number, whole_number
 
 
 @dataclass(frozen=True, eq=False)
 class Frontier:
-    """Per point: the round's `latency` in seconds, its least upload `energy` in joules, and the `powers`."""
+    """Per point: the round's `latency` in seconds, the data's least `energy` in joules, and the `powers`."""
 
     latency: Vector
     energy: Vector
@@ -20,7 +20,7 @@ class Frontier:
 
 
 def frontier(
-    uplink: Uplink,
+    uplink: Network,
     bits: ArrayLike,
     *,
     compute_time: ArrayLike = 0.0,
@@ -35,7 +35,11 @@ def frontier(
     if number("stretch", stretch) <= 1:
         raise ValueError(f"stretch is {stretch}; it must be above 1")
     problem = MinMaxLatency(uplink, bits, compute_time)
-    network, fastest = problem.normalized, solve(problem).solution
+    if uplink.adaptive or uplink.count:
+        raise ValueError(
+            "a frontier needs one network with a fixed receiver: uplink.frozen(powers), or stack[index]"
+        )
+    network, fastest = problem.normalized.written_out(), solve(problem).solution
     # Energy falls steeply just after the shortest round, so the points crowd there.
     deadlines = problem.objective(fastest) * stretch ** (np.linspace(0, 1, points)[1:] ** 3)
     solutions = [
@@ -44,6 +48,6 @@ def frontier(
     ]
     return Frontier(
         latency=np.array([problem.objective(solution) for solution in solutions]),
-        energy=np.array([solution.energy.sum() for solution in solutions]),
+        energy=np.array([solution.powers @ solution.latency for solution in solutions]),
         powers=np.array([solution.powers for solution in solutions]),
     )

@@ -9,7 +9,7 @@ import numpy as np
 
 from powerctl.backend import Candidate
 from powerctl.result import Result, Status
-from problems import Problem, Program, RoundGap
+from problems import MaxRounds, Problem, Program, RoundGap
 from problems.base import VALIDITY
 from problems.certificates import KINDS, Unfit
 from problems.checks import Mask, Matrix
@@ -106,6 +106,8 @@ def _grade(result: Result[Any], problem: Problem[Any], answer: Candidate) -> Non
     if network is not None and network.adaptive:
         if bound is None:
             result.message = _NO_JOINT_PROOF if network.receiver.best else "this receiver has no joint proof"
+        elif network.charged and isinstance(problem, MaxRounds):
+            result.message = "with charged pilots, the joint bound counts only the latency budget"
         result.message = "; ".join(filter(None, [result.message, network.receiver.caveat]))
     if bound is None:
         return

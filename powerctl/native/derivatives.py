@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from powerctl.compiled import kernel
+from powerctl.compiled import kernel, passed
 from powerctl.native.linear_algebra import multiply, multiply_transposed
 from problems.checks import Integers, Matrix, Vector
 
@@ -164,7 +164,7 @@ def _sparse_hessian(
 
 @kernel
 def _add_stiffness(
-    form: Structure, at: Derivatives, stiffness: Vector, moves: Matrix, wide: Matrix, out: Matrix
+    form: Structure, at: Derivatives, stiffness: Vector, stop: float, moves: Matrix, wide: Matrix, out: Matrix
 ) -> None:
     """Add each row's `stiffness` times its gradient's outer product, to `out` or, without SINRs, `wide`.
 
@@ -191,6 +191,8 @@ def _add_stiffness(
             slopes[place] = 0.0
         filled += radio
         if filled == len(block) or (filled and row == len(stiffness) - 1):
+            if passed(stop):
+                return
             square = np.dot(block[:filled].T, block[:filled])
             for first in range(len(out)):
                 for second in range(len(out)):
@@ -200,9 +202,12 @@ def _add_stiffness(
 
 @kernel
 def newton_matrix(
-    form: Structure, at: Derivatives, multipliers: Vector, stiffness: Vector, out: Matrix
+    form: Structure, at: Derivatives, multipliers: Vector, stiffness: Vector, stop: float, out: Matrix
 ) -> None:
-    """The Lagrangian's Hessian, plus each row's `stiffness` times its gradient's outer product."""
+    """The Lagrangian's Hessian, plus each row's `stiffness` times its gradient's outer product.
+
+    Past `stop` it leaves the matrix unfinished.
+    """
     users, columns = len(form.noise), len(out)
     wide, pull = np.zeros((users + columns, users + columns)), np.zeros(users)
     _sparse_hessian(form, at, multipliers, wide, pull)
@@ -220,19 +225,21 @@ def newton_matrix(
     for first in range(columns):
         for second in range(columns):
             out[first, second] = 0.0
-    if users:
+    if users and not passed(stop):
         inner = np.dot(inner, moves)
         for victim in range(users):
             for column in range(columns):
                 mixed[victim, column] = wide[victim, users + column] + (
                     inner[victim, column] if column < users else 0.0
                 )
+        if passed(stop):
+            return
         half = np.dot(moves.T, mixed)
         for user in range(users):
             for column in range(columns):
                 out[user, column] += half[user, column]
                 out[column, user] += half[user, column]
-    _add_stiffness(form, at, stiffness, moves, wide, out)
+    _add_stiffness(form, at, stiffness, stop, moves, wide, out)
     for first in range(columns):
         for second in range(columns):
             out[first, second] += wide[users + first, users + second]

@@ -76,12 +76,12 @@ def _survey(form: Structure, at: Derivatives, now: _Iterate) -> tuple[float, flo
 
 
 @kernel
-def _prepare(form: Structure, at: Derivatives, now: _Iterate) -> None:
+def _prepare(form: Structure, at: Derivatives, now: _Iterate, stop: float) -> None:
     stiffness, measure = np.zeros(len(at.rows)), 0.0
     for row in range(1, len(stiffness)):
         stiffness[row] = now.multipliers[row] / now.slacks[row]
         measure += now.multipliers[row] * now.slacks[row] / len(stiffness)
-    newton_matrix(form, at, now.multipliers, stiffness, now.matrix)
+    newton_matrix(form, at, now.multipliers, stiffness, stop, now.matrix)
     for column in range(len(now.point)):
         # A little damping keeps a variable that nothing holds from setting the length of every step.
         now.matrix[column, column] += 1e-3 * measure + 1e-30
@@ -227,8 +227,9 @@ def minimize(form: StandardForm, gap: float, stop: float = math.inf, start: Vect
             break
         if time.perf_counter() > stop or not abs(point).max() < EDGE:
             break
-        _prepare(structure, at, now)
-        if (factor := _cholesky(now.matrix)) is None:
+        # A large matrix takes several long products, and reading the clock between them lets Ctrl-C in.
+        _prepare(structure, at, now, min(stop, 1e300) if columns > 500 else math.inf)
+        if time.perf_counter() > stop or (factor := _cholesky(now.matrix)) is None:
             break
         _advance(structure, at, now, factor, residual, gap)
     if not abs(point).max() < EDGE and worst < VALIDITY:

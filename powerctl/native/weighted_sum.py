@@ -86,7 +86,9 @@ def _curvature(coupling: Matrix, state: Matrix, direction: Vector, scratch: Matr
 
 
 @kernel
-def _newton_step(coupling: Matrix, state: Matrix, accuracy: float, work: Matrix, step: Vector) -> None:
+def _newton_step(
+    coupling: Matrix, state: Matrix, accuracy: float, stop: float, work: Matrix, step: Vector
+) -> None:
     """Conjugate gradients on the users who aren't held at full power, scaled by the Hessian's diagonal."""
     users = len(step)
     scaling, residual, direction, product = work[2], work[3], work[4], work[5]
@@ -99,7 +101,7 @@ def _newton_step(coupling: Matrix, state: Matrix, accuracy: float, work: Matrix,
         size += direction[user] * residual[user]
     wanted = size * accuracy * accuracy
     for _ in range(min(3 * users, 500)):
-        if size <= wanted:
+        if size <= wanted or passed(stop):
             break
         _curvature(coupling, state, direction, work, product)
         bend = 0.0
@@ -153,7 +155,7 @@ def least_weighted_sum(
         # A small gap alone doesn't pin the power of a user who costs little, so the steps must end too.
         if (_plane_drop(state) <= gap * value and moved < 1e-6) or passed(stop):
             break
-        _newton_step(coupling, state, min(0.1, max(moved, 1e-4)), work, step)
+        _newton_step(coupling, state, min(0.1, max(moved, 1e-4)), stop, work, step)
         moved = 0.0
         for user in range(users):
             moved = max(moved, abs(step[user]))

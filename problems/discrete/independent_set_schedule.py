@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from problems.base import Problem
 from problems.checks import Integers, per_user, read_only, real_array, whole_array, whole_vector
+from problems.networks.interference import dense
 from problems.networks.uplink import Uplink
 
 MAX_USERS = 1_000
@@ -69,8 +70,10 @@ class IndependentSetSchedule(Problem[Selection]):
         gets weight 0. Interference adds up, so three users without a conflict can still miss their targets.
         """
         _check_size(uplink.users)
+        if uplink.count:
+            raise ValueError("from_uplink takes one network, not a stack: pass stack[index]")
         targets = per_user("sinr_targets", sinr_targets, uplink.users)
-        wanted, heard = uplink.signal * uplink.max_power, uplink.interference * uplink.max_power
+        wanted, heard = uplink.signal * uplink.max_power, dense(uplink.interference) * uplink.max_power
         floor = heard.diagonal() + uplink.noise
         able = wanted >= targets * floor
         drowned = wanted[:, None] < targets[:, None] * (floor[:, None] + heard)

@@ -75,6 +75,8 @@ def test_one_network_scores_a_stack_of_powers():
     ("call", "message"),
     [
         (lambda: pc.solve(TOGETHER[0]), "Use solve_many"),
+        (lambda: pc.frontier(STACK, 1e6), "one network"),
+        (lambda: pc.frontier(pc.CellFree(receiver="lsfd").drop(3, seed=0), 1e6), "fixed receiver"),
         (lambda: pc.compare(TOGETHER[0]), "single problems"),
         (lambda: pc.solve_many(TOGETHER), "one problem on a stack"),
         (lambda: pc.MinMaxLatency(STACK, BITS[:3]), r"\(3, 5\).*\(7, 5\)"),

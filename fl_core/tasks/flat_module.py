@@ -121,9 +121,13 @@ class FlatModule:
         chunks = math.ceil(len(features) / _CHUNK)
         with torch.no_grad(), torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
-            parts = [self._call(self._inputs(features[first::chunks])) for first in range(chunks)]
-        order = np.argsort(np.arange(len(features)) % chunks, kind="stable")
-        return torch.cat(parts)[torch.from_numpy(np.argsort(order))]
+            part = self._call(self._inputs(features[::chunks]))
+            # Kept as a list, the small results would pin each chunk's large scratch memory in the heap.
+            outputs = part.new_empty((len(features), *part.shape[1:]))
+            outputs[::chunks] = part
+            for first in range(1, chunks):
+                outputs[first::chunks] = self._call(self._inputs(features[first::chunks]))
+        return outputs
 
     def gradient(self, loss: Tensor, weights: FloatArray) -> FloatArray:
         """For a loss of the last `training_outputs`. It ends with that call's fall in the statistics."""

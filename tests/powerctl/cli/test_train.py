@@ -180,7 +180,8 @@ def test_the_fitted_codec_plans_when_there_is_a_budget(command, digits):
     shown = json.loads(command("--users 3 --codec fitted --energy-budget 1e-6 --rounds 3 --json")[1])
     link, budget = links.CellFreeLink(pc.CellFree().drop(users=3, seed=0)), fl.Budget(1e-6, rounds=3)
     run = fl.train(digits, codec=fl.Fitted(), bits=links.JointPlan(), link=link, budget=budget)
-    assert (shown["rounds"], shown["bits"], shown["loss"]) == (3, run.bits, run.loss)
+    assert (shown["rounds"], shown["bits"], shown["loss"]) == (run.rounds, run.bits, run.loss)
+    assert len(set(shown["history"][0]["bits"])) == 3
 
 
 def test_a_table_gives_the_target_and_the_users(command, tmp_path):

@@ -41,7 +41,8 @@ def greatest_sum_rate(problem: MaxSumRate | Program, limits: Limits) -> Candidat
     start = float(task.weights @ np.log1p(solution.sinr[form.network.active])) if valid else 0.0
     best = np.append(program.logarithms(solution), start)
     # Aiming a little under the tolerance leaves the judge room for its own rounding.
-    bound = search(task, best, 0.9 * limits.tolerance, stop) * unit * (1 + 1e-12)
+    gap = min(max(0.9 * limits.tolerance, limits.tolerance - 1e-4), 0.999)
+    bound = search(task, best, gap / (1 - gap), stop) * unit * (1 + 1e-12)
     if not best[-1]:
         return Candidate(local.point)
     point = local.point

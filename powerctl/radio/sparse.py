@@ -1,6 +1,7 @@
 """Very large networks: only the links within reach are kept, and a mean stands for all the others.
 
 Tables are SciPy CSR arrays, user × AP. Nothing of the size users × users or users × APs is ever dense.
+The last column is a spare AP, linked to every user, which hears the mean power for the far field.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ from typing import Any
 
 import numpy as np
 from scipy.integrate import quad
-from scipy.sparse import csr_array, hstack, vstack
+from scipy.sparse import csr_array
 from scipy.spatial import KDTree
 
 from powerctl.radio.arrays import Indices, blocks
@@ -83,17 +84,15 @@ def draw_links(area: Area, reach: float, random: np.random.Generator) -> Any:
             f"no AP serves user {lengths.argmin()}, as none is within the reach of {reach:g} m "
             f"({(lengths == 0).sum():,} of {area.users:,} users have none): raise reach or aps, or lower side"
         )
-    starts = np.cumulative_sum(lengths, dtype=np.int32, include_initial=True)
-    gains, columns = (
-        random.normal(0, area.propagation.shadowing_db, starts[-1]),
-        np.empty(starts[-1], np.int32),
-    )
+    starts = np.cumulative_sum(lengths + 1, dtype=np.int32, include_initial=True)
+    gains = random.normal(0, area.propagation.shadowing_db, starts[-1])
+    columns = np.full(starts[-1], area.aps, dtype=np.int32)
     for members, strip in strips:
         places = np.repeat(starts[members] - strip.indptr[:-1], lengths[members]) + np.arange(strip.nnz)
         gains[places] += strip.data
         columns[places] = strip.indices
     gains *= math.log(10) / 10
-    return csr_array((np.exp(gains, out=gains), columns, starts), shape=(area.users, area.aps))
+    return csr_array((np.exp(gains, out=gains), columns, starts), shape=(area.users, area.aps + 1))
 
 
 def far_gain(area: Area, reach: float) -> float:
@@ -116,8 +115,10 @@ def sparse_uplink(
     radio: RadioSettings, links: Any, far: float, far_field: str, pilot_index: Indices | None = None
 ) -> Uplink:
     """Maximum-ratio combining on the kept `links`, which it uses up. `far` is `far_gain`'s value."""
-    users, aps = links.shape
+    users, aps = links.shape[0], links.shape[1] - 1
     max_power, pilot_power = radio.user_powers((aps, users))
+    spare = links.indptr[1:] - 1
+    links.data[spare] = far / users if far_field == "mean" else 0
     by_ap = links.T.tocsr()
     strongest = strongest_aps(_rows(links))
     if pilot_index is None:
@@ -136,15 +137,11 @@ def sparse_uplink(
         bool(radio.clusters),
     )
     direct = csr_array(tuple(contamination), shape=(users, users))[np.argsort(order)]
-    combining = links
-    del links, contamination
-    combining.eliminate_zeros()
-    norm = combining @ np.ones(aps)
-    if far_field == "mean":
-        # One more AP, which hears the mean power and is in everyone's cluster.
-        combining = hstack([combining, csr_array(norm[:, None])], format="csr")
-        by_ap = vstack([by_ap, csr_array(np.full((1, users), far / users))], format="csr")
-    for matrix in (combining, by_ap, direct):
+    # The spare AP now combines for everyone, so all hear the far field. `combine` left the norms in `links`.
+    links.data[spare] = 0
+    norm = links.data[spare] = links @ np.ones(aps + 1)
+    links.eliminate_zeros()
+    for matrix in (links, by_ap, direct):
         # Sorted and read-only, a matrix is taken over without a copy.
         matrix.sort_indices()
         for part in _rows(matrix):
@@ -152,7 +149,7 @@ def sparse_uplink(
     floor = radio.noise + (far * max_power.mean() if far_field == "full" else 0)
     bandwidth, pilots = net_of_pilots(radio, pilot_power)
     noise = audible(floor * norm, radio.noise)
-    return Uplink(norm**2, Factored(combining, by_ap, direct), noise, bandwidth, max_power, pilots)
+    return Uplink(norm**2, Factored(links, by_ap, direct), noise, bandwidth, max_power, pilots)
 
 
 def _rows(matrix: Any) -> Rows:

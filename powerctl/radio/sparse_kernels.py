@@ -1,4 +1,4 @@
-"""The loops over a sparse network's links, compiled with Numba."""
+"""The loops over a sparse network's links, compiled with Numba. They skip each user's last, spare link."""
 
 from typing import NamedTuple
 
@@ -22,7 +22,7 @@ def strongest_aps(by_user: Rows) -> Indices:
     gains, aps, starts = by_user
     strongest = np.empty(len(starts) - 1, dtype=np.int64)
     for user in range(len(strongest)):
-        strongest[user] = aps[starts[user] + gains[starts[user] : starts[user + 1]].argmax()]
+        strongest[user] = aps[starts[user] + gains[starts[user] : starts[user + 1] - 1].argmax()]
     return strongest
 
 
@@ -71,7 +71,7 @@ def combine(
     for row, user in enumerate(order):
         if size + count > len(values):
             values, columns = np.concatenate((values, values)), np.concatenate((columns, columns))
-        for own in range(by_user.starts[user], by_user.starts[user + 1]):
+        for own in range(by_user.starts[user], by_user.starts[user + 1] - 1):
             ap, gain, found = by_user.columns[own], by_user.values[own], 0
             for link in range(starts[ap], starts[ap + 1]):
                 mates[found] = link

@@ -34,7 +34,7 @@ def run(
         optima = [_optimum(problem) for problem in dense]
         gains, metres = 10 ** (drop.gains_db / 10), drop.ap_height / np.tan(np.radians(drop.elevation_deg))
         for reach in reaches:
-            near = csr_array((gains * (metres <= reach)).T)
+            near = csr_array(np.vstack([gains * (metres <= reach), np.ones(users)]).T)
             for far_field in FAR_FIELDS:
                 sparse = sparse_uplink(radio, near.copy(), far_gain(area, reach), far_field, pilot_index)
                 for problem, exact, optimum in zip(_problems(sparse), dense, optima, strict=True):

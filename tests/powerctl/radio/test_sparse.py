@@ -29,7 +29,7 @@ def test_the_kept_links_are_those_within_reach_across_the_wrapped_edges(monkeypa
     links = (
         draw_links(Area(200, 150, 3000, "random", Propagation()), 600, np.random.default_rng(1)).toarray().T
     )
-    near = metres(drop) <= 600
+    links, near = links[:-1], metres(drop) <= 600
     assert np.array_equal(links > 0, near)
     shadowing = 10 * np.log10(links[near]) - drop.gains_db[near]
     assert (shadowing.mean(), shadowing.std()) == pytest.approx((0, 4), abs=0.2)
@@ -50,7 +50,7 @@ def test_the_far_field_is_noise_on_the_pilots_and_on_the_data(far_field, far_pow
     share = 4 * gains / (gains @ same + far * 0.1 + radio.noise)
     norm, contamination = share * gains, (share.T @ gains) ** 2 * same * (1 - np.eye(200))
     disturbance = norm.T @ (gains @ POWERS + radio.noise + far * far_power) + contamination @ POWERS
-    uplink = sparse_uplink(radio, csr_array(gains.T), far, far_field, pilot)
+    uplink = sparse_uplink(radio, csr_array(np.vstack([gains, np.ones(200)]).T), far, far_field, pilot)
     assert uplink.sinr(POWERS) == pytest.approx(POWERS * norm.sum(axis=0) ** 2 / disturbance, rel=1e-10)
 
 

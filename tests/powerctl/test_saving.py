@@ -142,9 +142,9 @@ def test_files_of_version_1_still_hold(file):
         assert len(pc.solve_many(loaded)) == loaded.count == 2
         return
     assert loaded.status == stored["status"]
-    assert loaded.objective == pytest.approx(stored["objective"], rel=1e-9, abs=1e-9)
-    if stored["certificate"]:  # A new search may end on a tighter bound.
-        assert loaded.bound == pytest.approx(stored["bound"], rel=1e-9, abs=1e-9)
+    # A new search may end on a tighter bound, so only a certificate's is compared.
+    for name in ["objective", "bound"] if stored["certificate"] else ["objective"]:
+        assert (getattr(loaded, name) or 0) == pytest.approx(stored[name] or 0, rel=1e-9, abs=1e-9)
     assert pc.verify(file).holds == (stored["status"] != "failed")
 
 

@@ -82,6 +82,7 @@ def _judged(problem: Problem[Any], claim: Claim, time_limit: float | None) -> Re
     else:
         again = native_result(limits, problem)
     if again is None or again.bound is None:
+        result.message = f"Solving again gave no bound: {again.message}" if again else result.message
         return result
     answer = Candidate(claim.point, again.certificate, again.bound)
     return judged(lambda _: None)

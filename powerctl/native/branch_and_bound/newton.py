@@ -91,7 +91,7 @@ def direction(
             )  # The share of a level's move that the slack takes.
             stiffness[user] *= walls[claim]
     if len(at.rows) > 1:
-        newton_matrix(task.rows, at, now.prices[users:], stiffness[users:], matrix)
+        newton_matrix(task.rows, at, now.prices[users:], stiffness[users:], math.inf, matrix)
     _add_levels(now.shares, now.prices, stiffness, matrix)
     slopes = np.empty(columns)
     pull(task, at, now, pushes, slopes)

@@ -18,8 +18,8 @@ from fl_core.schemes.split import SplitLearning
 from fl_core.schemes.swarm import Flight, Swarm
 from fl_core.schemes.tripartite import Tripartite
 from fl_core.schemes.xormix import XorMixFL
-from fl_core.selection import Candidates, Sample, Selection
-from fl_core.server import Received, ServerAdam, ServerSGD, ServerStep
+from fl_core.selection import Candidates, Sample, Selector
+from fl_core.server import Arrivals, ServerAdam, ServerSGD, ServerStep
 from fl_core.stopping import CausalStop, FirstArrivals, StopRule
 from fl_core.tasks.data import Dataset
 from fl_core.tasks.data_files import load_data
@@ -39,6 +39,7 @@ __all__ = [
     "AdaGrad",
     "AllowancePolicy",
     "Aquila",
+    "Arrivals",
     "BitPolicy",
     "Budget",
     "Candidates",
@@ -77,12 +78,11 @@ __all__ = [
     "Overloaded",
     "PowerForecast",
     "Prices",
-    "Received",
     "Round",
     "Run",
     "Sample",
     "Scheme",
-    "Selection",
+    "Selector",
     "ServerAdam",
     "ServerSGD",
     "ServerStep",

@@ -15,7 +15,7 @@ from fl_core.history import Ending, Round, Run, round_energy
 from fl_core.ledger import Ledger
 from fl_core.link import Delivery, DownlinkCost, DownlinkModel, Link, LinkError, Overloaded, Uploads
 from fl_core.schemes.base import Diverged, Learner, Offer, Score, Turn
-from fl_core.selection import Candidates, Selection, as_mask
+from fl_core.selection import Candidates, Selector, as_mask
 from fl_core.state import Arrays, restore, snapshot
 from fl_core.stopping import FirstArrivals, StopRule
 
@@ -36,7 +36,7 @@ class Rules:
     budget: Budget
     downlink: DownlinkModel | None = None
     computation: Computation | None = None
-    selection: Selection | None = None
+    selection: Selector | None = None
     participation: FirstArrivals | None = None
     stop: StopRule | None = None
     evaluate_every: int = 1

@@ -17,7 +17,7 @@ from fl_core.history import HistoryFile, Interrupted, Round, Run, WriteFailure
 from fl_core.link import DownlinkModel, FreeLink, Link
 from fl_core.loop import Loop, Rules
 from fl_core.schemes.base import Learner
-from fl_core.selection import Selection
+from fl_core.selection import Selector
 from fl_core.stopping import FirstArrivals, StopRule
 
 FilePath = str | PathLike[str]
@@ -31,7 +31,7 @@ def drive(
     budget: Budget | None = None,
     downlink: DownlinkModel | None = None,
     computation: Computation | None = None,
-    selection: Selection | None = None,
+    selection: Selector | None = None,
     participation: FirstArrivals | None = None,
     stop: StopRule | None = None,
     evaluate_every: int = 1,

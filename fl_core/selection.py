@@ -31,7 +31,7 @@ class Candidates:
     """The selection's own, kept from round to round and saved in checkpoints."""
 
 
-class Selection(Protocol):
+class Selector(Protocol):
     """Picks each round's users. Whatever it remembers goes in `Candidates.memory`."""
 
     def select(self, candidates: Candidates) -> ArrayLike:

@@ -11,7 +11,7 @@ from fl_core.checks import check_between
 
 
 @dataclass(frozen=True, eq=False)
-class Received:
+class Arrivals:
     """A round's decoded updates. There is at least one."""
 
     weights: FloatArray
@@ -34,9 +34,9 @@ class Received:
 
 
 class ServerStep(Protocol):
-    """Turns the users' updates into the model's. Whatever it remembers goes in `Received.memory`."""
+    """Turns the users' updates into the model's. Whatever it remembers goes in `Arrivals.memory`."""
 
-    def step(self, received: Received) -> FloatArray:
+    def step(self, received: Arrivals) -> FloatArray:
         """The change to add to the weights."""
 
 
@@ -52,7 +52,7 @@ class ServerSGD:
         if self.momentum != 0:
             check_between("momentum", self.momentum, 0, 1)
 
-    def step(self, received: Received) -> FloatArray:
+    def step(self, received: Arrivals) -> FloatArray:
         velocity = received.mean
         if self.momentum:
             velocity = velocity + self.momentum * received.memory.get("velocity", 0.0)
@@ -78,7 +78,7 @@ class ServerAdam:
         check_between("decay", self.decay, 0, 1)
         check_between("epsilon", self.epsilon)
 
-    def step(self, received: Received) -> FloatArray:
+    def step(self, received: Arrivals) -> FloatArray:
         memory, update = received.memory, received.mean
         memory["mean"] = self.momentum * memory.get("mean", 0.0) + (1 - self.momentum) * update
         memory["square"] = self.decay * memory.get("square", 0.0) + (1 - self.decay) * update**2

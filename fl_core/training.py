@@ -15,7 +15,7 @@ from fl_core.loop import Rules, streams
 from fl_core.running import FilePath, drive
 from fl_core.schemes.base import Scheme, Setting
 from fl_core.schemes.fedavg import FedAvg
-from fl_core.selection import Selection
+from fl_core.selection import Selector
 from fl_core.server import ServerStep
 from fl_core.stopping import FirstArrivals, StopRule
 from fl_core.tasks.data import Dataset
@@ -34,7 +34,7 @@ def train(
     scheme: Scheme | None = None,
     optimizer: LocalStep | None = None,
     server: ServerStep | None = None,
-    selection: Selection | None = None,
+    selection: Selector | None = None,
     codec: Codec | None = None,
     coding: Coding | None = None,
     bits: BitPolicy | AllowancePolicy | None = None,

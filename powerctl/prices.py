@@ -9,7 +9,7 @@ from problems.certificates import Tangent
 from problems.subclasses import stated
 
 
-class Prices(dict[str | int, Any]):
+class ConstraintPrices(dict[str | int, Any]):
     """A number or a vector for each constraint, by its name or its place.
 
     The power limits are under ``"max_power"`` or ``"ap_power"``, though a program doesn't list them.
@@ -25,7 +25,7 @@ class Prices(dict[str | int, Any]):
         raise KeyError(f"no constraint is named {key!r}. Choose from: {', '.join(map(repr, self))}")
 
 
-def prices(problem: Problem[Any], solution: Any, certificate: Certificate | None) -> Prices:
+def prices(problem: Problem[Any], solution: Any, certificate: Certificate | None) -> ConstraintPrices:
     """From a tangent certificate or else, as the fast paths have none, from the general solver."""
     problem = stated(problem)
     if solution is None or not isinstance(problem, Program | PowerProblem):
@@ -45,10 +45,10 @@ def prices(problem: Problem[Any], solution: Any, certificate: Certificate | None
     values = program.by_constraint(np.maximum(multipliers, 0))
     if isinstance(problem, PowerProblem):
         # An argument that is one number has one price.
-        found = Prices(
+        found = ConstraintPrices(
             {key: float(np.sum(one)) if key in problem._scalars else one for key, one in values.items()}
         )
     else:
-        found = Prices({key: values[key] for key in program.constraints})
+        found = ConstraintPrices({key: values[key] for key in program.constraints})
     found.unlisted = values
     return found

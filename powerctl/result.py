@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from powerctl.prices import Prices, prices
+from powerctl.prices import ConstraintPrices, prices
 from problems import (
     Assignment,
     BudgetAllocation,
@@ -56,14 +56,14 @@ class Result(Generic[Solution]):
     message: str = ""
     #: The gap up to which the status is `optimal`.
     tolerance: float = 1e-6
-    _prices: Prices | None = field(default=None, init=False)
+    _prices: ConstraintPrices | None = field(default=None, init=False)
 
     @property
     def kind(self) -> type[Problem[Any]]:
         return type(self.problem)
 
     @property
-    def prices(self) -> Prices:
+    def prices(self) -> ConstraintPrices:
         """For each constraint, the percent that the objective gains per percent that it is loosened."""
         if self._prices is None:
             self._prices = prices(

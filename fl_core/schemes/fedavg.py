@@ -14,7 +14,7 @@ from fl_core.codecs.fitted import flatness
 from fl_core.coding import default_coding
 from fl_core.link import Channel, Uploads
 from fl_core.schemes.base import Diverged, Learner, Offer, Scheme, Score, Setting, Turn
-from fl_core.server import Received, ServerSGD, ServerStep
+from fl_core.server import Arrivals, ServerSGD, ServerStep
 from fl_core.tasks.optimizers import default_optimizer
 
 # The grid's radius is one float32.
@@ -51,7 +51,7 @@ class Aggregator:
     ) -> tuple[FloatArray, FloatArray]:
         """The new weights and the step taken, from the users' updates, statistics and amounts of data."""
         trained, shares = weights[: len(weights) - self.statistics], sizes / sizes.sum()
-        received = Received(trained, np.array(list(updates)), list(updates.values()), shares, self.memory)
+        received = Arrivals(trained, np.array(list(updates)), list(updates.values()), shares, self.memory)
         change = np.asarray(self.server.step(received), dtype=np.float64)
         if change.shape != trained.shape:
             raise ValueError(

@@ -9,7 +9,15 @@ import math
 import numpy as np
 
 from powerctl.compiled import inner_kernel, kernel, passed, stop_time
-from powerctl.native.frontier import Round, descent, head_starts, least_fractions, loudness, spread, survey
+from powerctl.native.frontier import (
+    RoundData,
+    descent,
+    head_starts,
+    least_fractions,
+    loudness,
+    spread,
+    survey,
+)
 from powerctl.native.linear_algebra import copy, multiply
 from problems.checks import Matrix, Vector
 
@@ -23,19 +31,19 @@ _ROUNDING = 1e-13
 
 
 @inner_kernel
-def sweep(round_: Round, fractions: Vector, latency: Vector, slack: float) -> None:
+def sweep(data: RoundData, fractions: Vector, latency: Vector, slack: float) -> None:
     """Scale each power by its user's lateness, then all of them up to a power limit or to a budget."""
-    deadline, energy, overspent = round_.longest + slack, 0.0, 0.0
+    deadline, energy, overspent = data.longest + slack, 0.0, 0.0
     for user in range(len(fractions)):
-        joules = round_.max_power[user] * fractions[user] * latency[user]
+        joules = data.max_power[user] * fractions[user] * latency[user]
         energy += joules
-        if round_.batteries.shape[1]:
+        if data.batteries.shape[1]:
             overspent = max(
-                overspent, _excess(joules, round_.batteries[0, user] * deadline - round_.batteries[1, user])
+                overspent, _excess(joules, data.batteries[0, user] * deadline - data.batteries[1, user])
             )
-        fractions[user] *= latency[user] / (slack + round_.head_start[user])
-    overspent = max(overspent, _excess(energy, round_.mean_power * deadline - round_.compute_energy))
-    scale = max(loudness(round_.shared_limits, fractions), overspent)
+        fractions[user] *= latency[user] / (slack + data.head_start[user])
+    overspent = max(overspent, _excess(energy, data.mean_power * deadline - data.compute_energy))
+    scale = max(loudness(data.shared_limits, fractions), overspent)
     for user in range(len(fractions)):
         fractions[user] /= scale
 
@@ -46,92 +54,87 @@ def _excess(joules: float, allowed: float) -> float:
 
 
 @inner_kernel
-def _advance(round_: Round, least: Vector, rise: Vector, slack: float, fractions: Vector) -> None:
+def _advance(data: RoundData, least: Vector, rise: Vector, slack: float, fractions: Vector) -> None:
     """Move from `least` along `rise` to the first limit: on a power, a mean power or the slack."""
-    deadline, batteries = round_.longest + slack, round_.batteries
-    step, pinned, per_second = slack - round_.floor if round_.floor > 0 else math.inf, -1, 1 / deadline
+    deadline, batteries = data.longest + slack, data.batteries
+    step, pinned, per_second = slack - data.floor if data.floor > 0 else math.inf, -1, 1 / deadline
     # The mean power over the round, and its derivative along the tangent.
-    drawn, slope = round_.compute_energy * per_second, round_.compute_energy * per_second * per_second
+    drawn, slope = data.compute_energy * per_second, data.compute_energy * per_second * per_second
     for user in range(len(least)):
         if 1 - least[user] < step * rise[user]:
             step, pinned = (1 - least[user]) / rise[user], user
-        sending = (slack + round_.head_start[user]) * per_second
-        watts = round_.max_power[user] * least[user] * sending
-        growth = round_.max_power[user] * (
-            rise[user] * sending - fractions[user] * (1 - sending) * per_second
-        )
+        sending = (slack + data.head_start[user]) * per_second
+        watts = data.max_power[user] * least[user] * sending
+        growth = data.max_power[user] * (rise[user] * sending - fractions[user] * (1 - sending) * per_second)
         drawn, slope = drawn + watts, slope + growth
         if batteries.shape[1]:
             computing = batteries[1, user] * per_second
             room, growth = batteries[0, user] - watts - computing, growth + computing * per_second
             if growth > 0 and room < step * growth:
                 step, pinned = room / growth, -1
-    if slope > 0 and round_.mean_power - drawn < step * slope:
-        step, pinned = (round_.mean_power - drawn) / slope, -1
-    for row in range(len(round_.shared_limits)):
+    if slope > 0 and data.mean_power - drawn < step * slope:
+        step, pinned = (data.mean_power - drawn) / slope, -1
+    for row in range(len(data.shared_limits)):
         room, growth = 1.0, 0.0
         for user in range(len(least)):
-            room -= round_.shared_limits[row, user] * least[user]
-            growth += round_.shared_limits[row, user] * rise[user]
+            room -= data.shared_limits[row, user] * least[user]
+            growth += data.shared_limits[row, user] * rise[user]
         if room < step * growth:
             step, pinned = room / growth, -1
     for user in range(len(least)):
         # Rounding can make the step slightly negative; the powers must stay positive.
         moved = max(least[user] + step * rise[user], 1e-3 * min(least[user], 1.0))
         fractions[user] = 1.0 if user == pinned else min(moved, 1.0)
-    if len(round_.shared_limits):
-        _within_limits(round_, fractions)
+    if len(data.shared_limits):
+        _within_limits(data, fractions)
 
 
 @inner_kernel
-def _within_limits(round_: Round, fractions: Vector) -> None:
-    scale = max(loudness(round_.shared_limits, fractions), 1.0)
+def _within_limits(data: RoundData, fractions: Vector) -> None:
+    scale = max(loudness(data.shared_limits, fractions), 1.0)
     for user in range(len(fractions)):
         fractions[user] /= scale
 
 
 @kernel
-def _affordable(round_: Round, least: Vector, slack: float) -> bool:
-    deadline, energy = round_.longest + slack, round_.compute_energy
+def _affordable(data: RoundData, least: Vector, slack: float) -> bool:
+    deadline, energy = data.longest + slack, data.compute_energy
     for user in range(len(least)):
-        joules = round_.max_power[user] * least[user] * (slack + round_.head_start[user])
+        joules = data.max_power[user] * least[user] * (slack + data.head_start[user])
         energy += joules
-        if (
-            round_.batteries.shape[1]
-            and joules + round_.batteries[1, user] > round_.batteries[0, user] * deadline
-        ):
+        if data.batteries.shape[1] and joules + data.batteries[1, user] > data.batteries[0, user] * deadline:
             return False
-    return energy <= round_.mean_power * deadline and loudness(round_.shared_limits, least) <= 1
+    return energy <= data.mean_power * deadline and loudness(data.shared_limits, least) <= 1
 
 
 @kernel
-def search_deadline(coupling: Matrix, round_: Round, gap: float, stop: float) -> Vector:
+def search_deadline(coupling: Matrix, data: RoundData, gap: float, stop: float) -> Vector:
     users = len(coupling)
     factors, work, best = np.empty((users, users)), np.empty((5, users)), np.empty(users)
     fractions, latency, growth, least, rise = work[0], work[1], work[2], work[3], work[4]
     for user in range(users):
         fractions[user] = best[user] = 1.0
-    _within_limits(round_, fractions)
-    low, high, nudge, apart = round_.floor, math.inf, 0.0, math.inf
+    _within_limits(data, fractions)
+    low, high, nudge, apart = data.floor, math.inf, 0.0, math.inf
     for step in range(_MAX_STEPS):
         multiply(coupling, fractions, latency)
-        seen = survey(round_, fractions, latency)
-        reached, before, apart = max(seen.last, seen.paid, round_.floor), apart, spread(round_, seen)
+        seen = survey(data, fractions, latency)
+        reached, before, apart = max(seen.last, seen.paid, data.floor), apart, spread(data, seen)
         done = apart <= gap or before <= apart <= _ROUNDING
         # To end before the first user does, everyone needs more power, and so more energy.
         low = max(low, seen.first if seen.loudest >= 1 else min(seen.first, seen.paid))
-        if done or reached <= high + _ROUNDING * (round_.longest + high):
+        if done or reached <= high + _ROUNDING * (data.longest + high):
             high = min(high, reached)
             copy(fractions, best)
         if done or passed(stop):
             break
         if step < _SWEEPS:
-            sweep(round_, fractions, latency, high)
+            sweep(data, fractions, latency, high)
             continue
         if step >= _TRUSTED_STEPS and high - low > 1e-3 * gap * high:
             middle = math.sqrt(max(low, 1e-6 * high) * high)
-            if least_fractions(coupling, round_, middle, factors, growth, least) and _affordable(
-                round_, least, middle
+            if least_fractions(coupling, data, middle, factors, growth, least) and _affordable(
+                data, least, middle
             ):
                 high = middle
                 copy(least, fractions)
@@ -141,14 +144,14 @@ def search_deadline(coupling: Matrix, round_: Round, gap: float, stop: float) ->
             if passed(stop):
                 break
         slack = high * (1 + nudge)
-        if not least_fractions(coupling, round_, slack, factors, growth, least):
+        if not least_fractions(coupling, data, slack, factors, growth, least):
             # The noise is lost in rounding, and the system is singular at a deadline known to be feasible.
             nudge = max(4 * nudge, 1e-15)
             continue
         # A further pass costs a fraction of the factorization, and saves some of them.
         for _ in range(_PASSES):
             descent(factors, growth, fractions, latency, rise)
-            _advance(round_, least, rise, slack, fractions)
+            _advance(data, least, rise, slack, fractions)
     return best
 
 
@@ -170,7 +173,7 @@ def earliest_deadline(
     """The fractions with the least ``max(round time, each budget's energy / its mean power)``."""
     longest, head_start = head_starts(compute_time)
     floor = shortest_round - longest
-    round_ = Round(
+    data = RoundData(
         noise,
         load,
         longest,
@@ -182,4 +185,4 @@ def earliest_deadline(
         compute_energy,
         batteries,
     )
-    return search_deadline(coupling, round_, gap, stop_time(seconds))
+    return search_deadline(coupling, data, gap, stop_time(seconds))

@@ -14,7 +14,7 @@ from powerctl.native.linear_algebra import factor, substitute
 from problems.checks import Matrix, Vector
 
 
-class Round(NamedTuple):
+class RoundData(NamedTuple):
     """All that the frontier depends on, but for the coupling."""
 
     noise: Vector
@@ -57,13 +57,13 @@ def head_starts(compute_time: Vector) -> tuple[float, Vector]:
 
 @inner_kernel
 def least_fractions(
-    coupling: Matrix, round_: Round, slack: float, factors: Matrix, growth: Vector, fractions: Vector
+    coupling: Matrix, data: RoundData, slack: float, factors: Matrix, growth: Vector, fractions: Vector
 ) -> bool:
     """Fill `fractions` with the least powers for `slack`, limits aside. False if interference forbids it.
 
     Also fills `factors`, and `growth` with the derivative in slack of each user's inverse SINR target.
     """
-    load, head_start, nats, inverse = round_.load, round_.head_start, -1.0, 0.0
+    load, head_start, nats, inverse = data.load, data.head_start, -1.0, 0.0
     for user in range(len(load)):
         wanted = load[user] / (slack + head_start[user])
         if wanted != nats:  # Users often have the same bits and computation.
@@ -74,7 +74,7 @@ def least_fractions(
     for user in range(len(load)):
         seconds = slack + head_start[user]
         growth[user] *= (1 + growth[user]) * load[user] / (seconds * seconds)
-    substitute(factors, round_.noise, fractions)
+    substitute(factors, data.noise, fractions)
     return True
 
 
@@ -100,29 +100,29 @@ def loudness(shared_limits: Matrix, fractions: Vector) -> float:
 
 
 @inner_kernel
-def survey(round_: Round, fractions: Vector, latency: Vector) -> Survey:
+def survey(data: RoundData, fractions: Vector, latency: Vector) -> Survey:
     """Turns `latency` from ``coupling @ fractions`` into each user's upload time."""
     first, last, energy, seconds = math.inf, 0.0, 0.0, 0.0
     for user in range(len(fractions)):
-        latency[user] = round_.load[user] / math.log1p(fractions[user] / (latency[user] + round_.noise[user]))
-        first = min(first, latency[user] - round_.head_start[user])
-        last = max(last, latency[user] - round_.head_start[user])
-        energy += round_.max_power[user] * fractions[user] * latency[user]
-    for user in range(round_.batteries.shape[1]):
-        spent = round_.max_power[user] * fractions[user] * latency[user] + round_.batteries[1, user]
-        seconds = max(seconds, spent / round_.batteries[0, user])
-    paid = max(seconds, (energy + round_.compute_energy) / round_.mean_power) - round_.longest
-    return Survey(first, last, paid, energy, loudness(round_.shared_limits, fractions))
+        latency[user] = data.load[user] / math.log1p(fractions[user] / (latency[user] + data.noise[user]))
+        first = min(first, latency[user] - data.head_start[user])
+        last = max(last, latency[user] - data.head_start[user])
+        energy += data.max_power[user] * fractions[user] * latency[user]
+    for user in range(data.batteries.shape[1]):
+        spent = data.max_power[user] * fractions[user] * latency[user] + data.batteries[1, user]
+        seconds = max(seconds, spent / data.batteries[0, user])
+    paid = max(seconds, (energy + data.compute_energy) / data.mean_power) - data.longest
+    return Survey(first, last, paid, energy, loudness(data.shared_limits, fractions))
 
 
 @inner_kernel
-def spread(round_: Round, seen: Survey) -> float:
+def spread(data: RoundData, seen: Survey) -> float:
     """How far the powers are from the answer: all finish together, and a limit, a budget or the floor binds.
 
     Finishing together is measured on the upload, which computation can dwarf, down to the clock's rounding.
     """
-    end = max(seen.last, round_.floor)
-    apart = max(end - seen.first - 1e-15 * round_.longest, 0.0) / end
-    overspent = (seen.paid - end) / (round_.longest + end)
-    unused = min(-overspent, 1 - seen.loudest, (end - round_.floor) / end)
+    end = max(seen.last, data.floor)
+    apart = max(end - seen.first - 1e-15 * data.longest, 0.0) / end
+    overspent = (seen.paid - end) / (data.longest + end)
+    unused = min(-overspent, 1 - seen.loudest, (end - data.floor) / end)
     return apart + max(overspent, unused, 0.0)

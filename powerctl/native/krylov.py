@@ -12,7 +12,7 @@ import numpy as np
 from scipy.optimize import brentq
 
 from powerctl.native.deadline import sweep
-from powerctl.native.frontier import Round, Survey, head_starts, loudness, spread, survey
+from powerctl.native.frontier import RoundData, Survey, head_starts, loudness, spread, survey
 from powerctl.native.gmres import gmres
 from problems.checks import Matrix, Vector
 from problems.normalized import Normalized
@@ -46,7 +46,7 @@ class _Frontier:
         self.stop, self.coupling = time.perf_counter() + seconds, network.coupling
         longest, head_start = head_starts(network.compute_time)
         timing = longest, head_start, shortest_round - longest
-        self.round = Round(
+        self.data = RoundData(
             network.noise,
             network.load,
             *timing,
@@ -69,10 +69,10 @@ class _Frontier:
         self, mean_power: float, compute_energy: float, gap: float, start: Vector | None = None
     ) -> _Point:
         """The point with the least affordable slack."""
-        round_ = self.round._replace(mean_power=mean_power, compute_energy=compute_energy)
-        fractions = np.ones(len(round_.noise)) if start is None else start.copy()
-        fractions /= max(loudness(round_.shared_limits, fractions), 1)
-        best, low, slack = None, round_.floor, math.inf
+        data = self.data._replace(mean_power=mean_power, compute_energy=compute_energy)
+        fractions = np.ones(len(data.noise)) if start is None else start.copy()
+        fractions /= max(loudness(data.shared_limits, fractions), 1)
+        best, low, slack = None, data.floor, math.inf
         for step in range(_MAX_STEPS):
             sweeping = step < (_SWEEPS if start is None else 1)
             rough = sweeping and self._fits_single(fractions)
@@ -81,9 +81,9 @@ class _Frontier:
                 if rough
                 else self.coupling @ fractions
             )
-            heard = latency + round_.noise
-            seen = survey(round_, fractions, latency)
-            reached, apart = max(seen.last, seen.paid, round_.floor), spread(round_, seen)
+            heard = latency + data.noise
+            seen = survey(data, fractions, latency)
+            reached, apart = max(seen.last, seen.paid, data.floor), spread(data, seen)
             point = _Point(fractions, heard, latency, seen, reached)
             if apart <= gap and not rough:
                 return point
@@ -92,34 +92,34 @@ class _Frontier:
                 break
             if sweeping:
                 fractions = fractions.copy()
-                sweep(round_, fractions, latency, reached)
+                sweep(data, fractions, latency, reached)
                 continue
             low = max(low, seen.first if seen.loudest >= 1 else min(seen.first, seen.paid))
             # Solving more exactly than Newton's own error, or than the gap needs, wastes products.
             accuracy = min(max(apart, 0.2 * gap / apart), 0.1)
             # Far from the answer, a long solve only finds a step that overshoots.
             most = max(8, step - _SWEEPS) if apart > 1e-2 else _MAX_PRODUCTS
-            fractions, slack = self._newton(round_, point, min(max(slack, low), reached), accuracy, most)
+            fractions, slack = self._newton(data, point, min(max(slack, low), reached), accuracy, most)
         assert best is not None
         return best
 
     def _newton(
-        self, round_: Round, point: _Point, slack: float, accuracy: float, most: int
+        self, data: RoundData, point: _Point, slack: float, accuracy: float, most: int
     ) -> tuple[Vector, float]:
         """One step, with the powers' overall scale set by whichever limit is nearest."""
         lateness, limit = (
-            np.log(point.latency / (slack + round_.head_start)),
-            _nearest(round_, point.fractions, slack),
+            np.log(point.latency / (slack + data.head_start)),
+            _nearest(data, point.fractions, slack),
         )
         change, delay = self.linear_step(point, slack, lateness, limit, accuracy, most)
         slack *= math.exp(np.clip(delay, -_LONGEST_STEP, _LONGEST_STEP))
-        resting = slack < round_.floor
+        resting = slack < data.floor
         if resting:
-            slack = round_.floor
-            lateness = np.log(point.latency / (slack + round_.head_start))
+            slack = data.floor
+            lateness = np.log(point.latency / (slack + data.head_start))
             change, _ = self.linear_step(point, slack, lateness, None, accuracy, most)
         fractions = point.fractions * np.exp(np.clip(change, -_LONGEST_STEP, _LONGEST_STEP))
-        loudest = loudness(round_.shared_limits, fractions)
+        loudest = loudness(data.shared_limits, fractions)
         fractions /= loudest if loudest > 1 or not (resting or limit.drift) else 1
         return fractions, slack
 
@@ -131,11 +131,11 @@ class _Frontier:
         Scaling all powers hardly moves the SINRs, so that direction is nearly singular. The delay takes its
         place among the unknowns. Without a limit there is no delay.
         """
-        fractions, inverse, round_ = point.fractions, 1 / point.heard, self.round
-        sinr, noise_share = fractions * inverse, round_.noise * inverse
-        inelasticity = (1 + sinr) * round_.load / (point.latency * sinr)
+        fractions, inverse, data = point.fractions, 1 / point.heard, self.data
+        sinr, noise_share = fractions * inverse, data.noise * inverse
+        inelasticity = (1 + sinr) * data.load / (point.latency * sinr)
         room, held, drift = limit or _Limit(0.0, np.zeros(len(sinr)))
-        relief = inelasticity * slack / (slack + round_.head_start) - drift * noise_share
+        relief = inelasticity * slack / (slack + data.head_start) - drift * noise_share
         size = float(held @ relief) or 1.0
         arrays: Any = (
             fractions,
@@ -161,13 +161,13 @@ class _Frontier:
 
     def energy_slope(self, point: _Point) -> float:
         """The derivative of the frontier's energy in the deadline."""
-        watts, energy = self.round.max_power * point.fractions, point.seen.energy
+        watts, energy = self.data.max_power * point.fractions, point.seen.energy
         limit = _Limit(1.0, watts * point.latency / energy)
         _, delay = self.linear_step(point, point.slack, np.zeros(len(watts)), limit, 1e-12, 2 * _MAX_PRODUCTS)
         return float(energy / (point.slack * delay) + watts.sum())
 
 
-def _nearest(round_: Round, fractions: Vector, slack: float) -> _Limit:
+def _nearest(data: RoundData, fractions: Vector, slack: float) -> _Limit:
     """Of the power limits and the budgets, the one that leaves the least room."""
 
     def alone(user: Any) -> Vector:
@@ -175,22 +175,22 @@ def _nearest(round_: Round, fractions: Vector, slack: float) -> _Limit:
 
     def budget(watts: Vector, joules: Vector, mean_power: float, computing: float) -> _Limit:
         energy = float(joules.sum())
-        spare = (mean_power * (round_.longest + slack) - computing) / energy
+        spare = (mean_power * (data.longest + slack) - computing) / energy
         # The logarithm is continued by a line, as the computation alone can overspend.
         room = math.log(spare) if spare > 0.5 else spare - 1.2
         return _Limit(room, joules / energy, slack * (float(watts.sum()) - mean_power) / energy or 1e-300)
 
     limits = [_Limit(-math.log(fractions.max()), alone(fractions.argmax()))]
-    if len(round_.shared_limits):
-        shares = round_.shared_limits[(round_.shared_limits @ fractions).argmax()] * fractions
+    if len(data.shared_limits):
+        shares = data.shared_limits[(data.shared_limits @ fractions).argmax()] * fractions
         limits.append(_Limit(-math.log(shares.sum()), shares / shares.sum()))
-    watts = round_.max_power * fractions
-    joules = watts * (slack + round_.head_start)
-    if round_.mean_power < math.inf:
-        limits.append(budget(watts, joules, round_.mean_power, round_.compute_energy))
-    if round_.batteries.size:
-        own_power, computing = round_.batteries
-        user = ((own_power * (round_.longest + slack) - computing) / joules).argmin()
+    watts = data.max_power * fractions
+    joules = watts * (slack + data.head_start)
+    if data.mean_power < math.inf:
+        limits.append(budget(watts, joules, data.mean_power, data.compute_energy))
+    if data.batteries.size:
+        own_power, computing = data.batteries
+        user = ((own_power * (data.longest + slack) - computing) / joules).argmin()
         limits.append(budget(watts * alone(user), joules * alone(user), own_power[user], computing[user]))
     return min(limits, key=lambda limit: limit.room)
 
@@ -223,7 +223,7 @@ def best_trade_off(
 ) -> Vector:
     """As the dense kernel of this name. It moves along the frontier by the mean power."""
     frontier = _Frontier(network, batteries, shortest_round, seconds)
-    longest, gap = frontier.round.longest, max(1e-3 * gap, 1e-13)
+    longest, gap = frontier.data.longest, max(1e-3 * gap, 1e-13)
     fastest = frontier.search(math.inf, 0.0, gap)
     visited: dict[float, tuple[_Point, float]] = {}
 

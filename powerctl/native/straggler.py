@@ -9,7 +9,7 @@ import numpy as np
 
 from powerctl.compiled import kernel, passed, stop_time
 from powerctl.native.deadline import search_deadline
-from powerctl.native.frontier import Round, descent, head_starts, least_fractions, survey
+from powerctl.native.frontier import RoundData, descent, head_starts, least_fractions, survey
 from powerctl.native.linear_algebra import copy, multiply
 from problems.checks import Matrix, Vector
 from problems.language.form import EDGE
@@ -36,17 +36,17 @@ def best_trade_off(
     users, stop = len(noise), stop_time(seconds)
     longest, head_start = head_starts(compute_time)
     floor = shortest_round - longest
-    round_ = Round(
+    data = RoundData(
         noise, load, longest, head_start, floor, max_power, shared_limits, math.inf, 0.0, batteries
     )
     # Energy can be steep at the earliest deadline, so that one is found more tightly.
-    best = search_deadline(coupling, round_, 1e-3 * gap, stop)
+    best = search_deadline(coupling, data, 1e-3 * gap, stop)
     if energy_weight == 0:
         return best
     factors, work = np.empty((users, users)), np.empty((4, users))
     latency, growth, least, rise = work[0], work[1], work[2], work[3]
     multiply(coupling, best, latency)
-    seen = survey(round_, best, latency)
+    seen = survey(data, best, latency)
     slack = low = max(seen.last, floor)
     best_value = energy_weight * seen.energy + latency_weight * (longest + slack)
     high, before, surplus_before = slack + energy_weight * seen.energy / latency_weight, 0.0, 0.0
@@ -54,7 +54,7 @@ def best_trade_off(
         if passed(stop):
             break
         guess = 0.0
-        if least_fractions(coupling, round_, slack, factors, growth, least):
+        if least_fractions(coupling, data, slack, factors, growth, least):
             descent(factors, growth, least, latency, rise)
             # The objective, the energy's price of one second less, and the fastest relative rise of a power.
             value, saving, steepest = latency_weight * (longest + slack), 0.0, 0.0

@@ -16,7 +16,7 @@ STUDIES = {
     "sampling": "How far sampled receivers are from their expectation",
     "pilots": "The pilots' energy, their best power and a better assignment",
     "far-field": "The sparse model's error against the dense one",
-    "sum-rate": "The global sum rate's time and gap, beside the local solvers",
+    "sum-rate": "Time to prove the greatest sum rate, and how often local methods miss it",
     "distillation": "Distillation, Mix2FLD and XorMixFL beside their baselines",
     "split": "Split learning's modes, and tripartite learning's bits",
     "heteromodal": "mmWave power predicted from cameras and past power",

@@ -17,6 +17,8 @@ from problems.networks.base import Network
 
 #: Each step of a solver factors a dense matrix of this order.
 MAX_VARIABLES = 3000
+# Lowering, printing and pickling recurse, and Python's stack ends at 1,000 calls.
+_DEEPEST = 60
 
 _OPERATORS = {
     "add": ("__add__", "__radd__"),
@@ -44,10 +46,19 @@ class Expression(Frozen):
     #: The network whose powers it depends on.
     network: Network | None = None
 
+    depth = 0
+
     __pandas_priority__ = 5000  # So that a Series on the left defers to us, as an array does.
 
     def _derive(self, parts: tuple[Expression, ...], shape: Any, convex: bool, concave: bool) -> None:
-        self._store(parts=parts, network=one_network(parts), shape=shape, convex=convex, concave=concave)
+        if (depth := 1 + max(part.depth for part in parts)) > _DEEPEST:
+            raise ValueError(
+                f"an expression nests over {_DEEPEST} operations deep. In place of a loop, use a vector with "
+                ".sum() or matrix @ vector"
+            )
+        self._store(
+            depth=depth, parts=parts, network=one_network(parts), shape=shape, convex=convex, concave=concave
+        )
 
     @property
     def size(self) -> int:

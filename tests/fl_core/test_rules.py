@@ -39,7 +39,7 @@ def test_a_server_step_is_pytorchs_optimizer_on_the_mean_update(digits, server, 
 def test_server_adam_on_a_steady_update_follows_its_closed_form():
     memory, server = {}, fl.ServerAdam()
     for count in range(1, 20):
-        received = fl.Received(np.zeros(1), np.zeros(1), [np.array([-2.0])], np.ones(1), memory)
+        received = fl.Arrivals(np.zeros(1), np.zeros(1), [np.array([-2.0])], np.ones(1), memory)
         expected = 0.03 * -2 * (1 - 0.9**count) / (2 * (1 - 0.99**count) ** 0.5 + 1e-3)
         assert server.step(received) == pytest.approx([expected])
 

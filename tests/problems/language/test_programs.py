@@ -2,6 +2,7 @@
 
 import dataclasses
 import pickle
+from functools import reduce
 
 import numpy as np
 import pytest
@@ -51,6 +52,7 @@ BUDGETS = pc.maximize(
             lambda: pc.minimize((pc.Variable("a", 2000) * pc.Variable("b", 2000)).sum()),
             "up to 3,000 variables",
         ),
+        (lambda: reduce(lambda nested, _: (nested + 1) * 2, range(200), ROUNDS), "nests over 60"),
         (lambda: pc.Variable("powers"), "other than 'powers'"),
         (lambda: pc.Powers(np.eye(2)), "takes an Uplink"),
         (lambda: pc.RoundGap(UPLINK, 1e6, 1, 25).program(), "no program can state"),

@@ -83,9 +83,9 @@ def with_radio(table: GainTable, variables: Variables, gains_name: str, axes: Ax
     pilots = serving = correlation = None
     for name in filter(shapes.__contains__, _FIRST_PILOT):
         pilots = _pilots(name, variables.load(name), shape, axes)
-        # Users share a pilot only when none is free.
-        if (np.diff(np.sort(pilots)) == 0).any():
-            settings.setdefault("pilots", int(pilots.max()) + 1)
+        # The usual rule hands out the pilots in order until they run out. Other patterns tell no number.
+        if 1 < (used := int(pilots.max()) + 1) < shape[-1] and (pilots[..., :used] == np.arange(used)).all():
+            settings.setdefault("pilots", used)
     textbook = gains_name == TEXTBOOK_GAINS
     name = "D" if textbook else "serving"
     if shapes.get(name) == shapes[gains_name]:

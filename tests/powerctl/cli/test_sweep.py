@@ -64,6 +64,7 @@ def test_a_file_of_setups_is_solved_whole_and_its_output_gives_the_same_networks
     workspace = {
         "gainOverNoisedB": np.moveaxis(GAINS[:5] - radio.noise_dbm, 0, -1),
         "pilotIndex": pilots.T + 1,
+        "tau_p": 2,
         "D": np.moveaxis(serving, 0, -1),
         "R": np.multiply.outer(correlation, np.ones((4, 3, 5))),
     }

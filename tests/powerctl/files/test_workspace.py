@@ -44,6 +44,7 @@ def test_a_chosen_setting_overrules_the_file_and_other_workspaces_have_none(tmp_
     path = save_v7(tmp_path, gainOverNoisedB=OVER_NOISE, N=1, p=100, B=3, R=500, D=-OVER_NOISE)
     assert radio.load(path).rates(0.1) == rates(radio.uplink(GAINS))
     assert read_gains(save_v7(tmp_path, beta=GAINS, N=5, p=3)).settings == {}
+    assert read_gains(save_v7(tmp_path, beta=GAINS, pilotIndex=[3, 9, 3, 1, 7])).settings == {}
 
 
 @each_format

@@ -39,13 +39,14 @@ class CvxpyEngine(Engine):
             if point is not None and self.expired:
                 break
             try:
-                status = self._solve(program.model, settings | self._clock(program.model))
+                clock = self._clock(program.model)
+                status = self._solve(program.model, settings | clock)
             except cp.SolverError:
                 continue
             if program.wanted.value is not None:
                 point = np.array(program.wanted.value, dtype=float)
-            if status == cp.USER_LIMIT and self.deadline < math.inf:
-                self.expire()
+            if status == cp.USER_LIMIT and clock.get("max_iters", math.inf) < _ECOS_STEPS:
+                self.deadline = -math.inf  # Its steps stood for the time.
             if status not in cp.settings.INACCURATE or status == cp.USER_LIMIT:
                 break
         if point is None:

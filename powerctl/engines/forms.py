@@ -101,10 +101,6 @@ class Engine(ABC):
             raise OutOfTime
         return seconds
 
-    def expire(self) -> None:
-        """The library has stopped for lack of time. Its clock may be a little ahead of ours."""
-        self.deadline = -np.inf
-
     def __call__(self, form: Any) -> Vector:
         """The library's best point, whatever status it claims: `solve` judges the point itself."""
         self.remaining()

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pyomo.environ as pyo
 from pyomo.contrib.solver.common.factory import SolverFactory
-from pyomo.contrib.solver.common.results import SolutionStatus, TerminationCondition
+from pyomo.contrib.solver.common.results import SolutionStatus
 from scipy import sparse
 
 from powerctl.engines.forms import (
@@ -115,8 +115,6 @@ class PyomoEngine(Engine):
                 )
             except subprocess.TimeoutExpired:  # Pyomo kills a solver that overruns, and its point with it.
                 raise OutOfTime from None
-            if answer.termination_condition == TerminationCondition.maxTimeLimit:
-                self.expire()
             if answer.solution_status == SolutionStatus.noSolution:
                 raise EngineFailure(f"{self.solver} ended with {answer.termination_condition.name}")
             values = answer.solution_loader.get_vars()

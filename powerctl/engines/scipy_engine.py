@@ -90,8 +90,6 @@ class ScipyEngine(Engine):
             constraints=optimize.LinearConstraint(form.rows, ub=form.limits),
             options={"mip_rel_gap": 0, "time_limit": self.remaining()},
         )
-        if answer.status == 1:
-            self.expire()
         if answer.x is None:
             raise EngineFailure(answer.message)
         return np.asarray(answer.x)

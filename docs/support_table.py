@@ -10,7 +10,7 @@ NAMES |= {name: name.upper() for name in ("sqp", "wmmse", "qaoa")}
 def cell(route: Route | None) -> str:
     if route is None:
         return ""
-    *_, package, module = route.function.partition(":")[0].split(".")
+    _, package, *_, module = route.function.partition(":")[0].split(".")
     return "yes" if package == "native" else NAMES.get(module, module.replace("_", " "))
 
 

@@ -89,8 +89,8 @@ def _own(package: str) -> dict[type, Route]:
     return {kind: Route(f"powerctl.{package}.{name}") for kind, name in named.items() if name}
 
 
-def _heuristic(name: str) -> Backend:
-    route = Route(f"powerctl.reference.{name}:independent_set")
+def _heuristic(name: str, package: str) -> Backend:
+    route = Route(f"powerctl.{package}.{name}:independent_set")
     return Backend(name, {problems.IndependentSetSchedule: route}, timed=True)
 
 
@@ -139,8 +139,8 @@ CATALOG = (
         objection=sum_of_rates.objection,
         usual=False,
     ),
-    _heuristic("greedy"),
-    _heuristic("qaoa"),
+    _heuristic("greedy", "searches"),
+    _heuristic("qaoa", "reference"),
 )
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from powerctl.backend import Candidate, Limits
-from powerctl.reference.greedy import independent_set as greedy
+from powerctl.searches.greedy import independent_set as greedy
 from problems import IndependentSetSchedule
 
 # Without a time limit the search gives up after this many visits to users, 5 to 15 seconds. A count, unlike

@@ -1,1 +1,1 @@
-"""Searches around any backend: they call a solver many times, and know none."""
+"""Searches that several backends share. They know no solver."""

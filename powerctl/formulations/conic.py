@@ -62,7 +62,8 @@ def lowered(form: StandardForm, boxed: bool = False) -> ConicProgram:
     rated = np.flatnonzero(used[users + heard])
     # Variables are counted from their start, so that the solver's are near zero in any unit.
     x = cp.Variable(form.columns) + np.where(np.arange(form.columns) < users, 0, form.start())
-    atoms, constraints = x, []
+    constraints: list[Any] = []
+    atoms = x
     if len(heard):
         log_sinr, log_nats, constraints = _received(form, x, heard, rated)
         atoms = cp.hstack([log_sinr, log_nats, x] if len(rated) else [log_sinr, x])

@@ -32,7 +32,7 @@ class PilotChoice:
     radio: CellFree
     """The given radio, with the chosen pilot power."""
     pilot_index: Indices
-    result: Result
+    result: Result[Any]
     """The problem solved with these pilots. Its status and bound are about the data powers alone."""
     candidates: int
     """How many networks were solved."""
@@ -78,7 +78,7 @@ class _Candidates:
             network["correlation"] = radio.correlation(gains_db)
         self._gains_db, self._problem, self._network = gains_db, problem, network
         self._radio, self._candidates = radio, 0
-        self._best: Result | SolveError
+        self._best: Result[Any] | SolveError
         self.cost = math.inf
 
     def attempt(self, radio: CellFree, pilot_index: Indices, least_gain: float = 0) -> float:

@@ -63,7 +63,8 @@ def _outcomes(radio: pc.CellFree, drop: pc.Deployment) -> Iterator[tuple[str, st
     uplink, downlink = radio.uplink(drop), radio.downlink(drop)
     goal = pc.MaxRounds(uplink, _BITS, **BUDGETS)
     chosen = [uplink.full_power, radio.fractional_powers(drop)]
-    chosen += [pc.solve(one).solution.powers for one in (pc.MaxMinRate(uplink), pc.MaxSumRate(uplink), goal)]
+    chosen += [pc.solve(kind(uplink)).solution.powers for kind in (pc.MaxMinRate, pc.MaxSumRate)]
+    chosen.append(pc.solve(goal).solution.powers)
     for policy, powers in zip(_POLICIES["uplink"], chosen, strict=True):
         yield "uplink", policy, uplink.spectral_efficiency(powers), goal.evaluate(powers).exact_rounds
 

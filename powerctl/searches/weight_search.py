@@ -58,8 +58,14 @@ def _search(
     loudest = float(network.max_power.max())
     top = math.log(loudest) + _SATURATED
     start = low = high = math.log(min(problem.mean_power / network.users, loudest))
-    # As the weight tends to zero so do the powers, and time runs out first.
+    # As the weight tends to zero so do the powers, and time runs out first. But charged pilots put a price of
+    # their own on time, and far below that the weight no longer moves the answer.
+    pilots = float(problem.uplink.pilot_draw.max()) if problem.uplink.charged else 0.0
+    bottom = math.log(pilots) - _SATURATED if pilots else -math.inf
     while imbalance(low) < 0:
+        if low < bottom:
+            gap(math.inf)
+            return
         low, high = low - _STRIDE, low
     while imbalance(high) > 0 and high < top:
         low, high = high, high + _STRIDE

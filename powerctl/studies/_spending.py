@@ -203,6 +203,10 @@ def draw(axes: Axes, curves: Sequence[Row], measure: str, best_fixed: str) -> No
             axes.semilogx(
                 *points.T, color=f"C{index}", linewidth=1, alpha=0.8, label=None if place else label
             )
+    if measure == "loss":
+        # A run that spikes would otherwise flatten all the others.
+        axes.set_ylim(0, 2.5)
     axes.set_xlabel(f"Budget spent (ms, at {WATTS:g} W)")
     axes.set_ylabel("Training loss" if measure == "loss" else "Held-out accuracy")
+    axes.tick_params(which="minor", labelbottom=False)
     axes.grid(alpha=0.3)

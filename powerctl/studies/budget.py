@@ -32,7 +32,7 @@ PIPELINES = {
     "emq, no feedback": Pipeline(fl.EMQ(), error_feedback=False),
     "emq": Pipeline(fl.EMQ()),
     "top-q": Pipeline(fl.TopQ(0.01)),
-    **fixed_allowances(0.03, 0.05, 0.08, 0.12, 0.2, 0.35, 0.6, 1),
+    **fixed_allowances(0.03, 0.04, 0.05, 0.08, 0.12, 0.2, 0.35, 0.6, 1),
     PLAN: Pipeline(fl.Fitted()),
     "plan, full power": Pipeline(fl.Fitted(), policy="full"),
     "plan, balanced-weight": Pipeline(fl.Fitted(), policy="balanced-weight"),

@@ -1,5 +1,7 @@
 """A network's rates as a PyTorch module, through which a power controller can be trained."""
 
+from __future__ import annotations
+
 import math
 from typing import Any
 

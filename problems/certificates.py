@@ -299,9 +299,9 @@ def _outcome(problem: PowerProblem[Any], powers: Any, known: Any) -> tuple[Any, 
     if known is not None and type(powers) is np.ndarray and powers.tobytes() == known.powers.tobytes():
         return known, unit
     powers = _data("powers", powers, network.max_power.shape) * problem.sending
-    fractions = powers / network.max_power
-    usable = ((fractions >= 1e-100) & (fractions <= 1e100)).all(axis=-1, where=problem.sending)
-    if not network.count and not usable:
-        raise Unfit("the certificate's powers must be from 1e-100 to 1e100 times their limits")
     with np.errstate(all="ignore"):
+        fractions = powers / network.max_power
+        usable = ((fractions >= 1e-100) & (fractions <= 1e100)).all(axis=-1, where=problem.sending)
+        if not network.count and not usable:
+            raise Unfit("the certificate's powers must be from 1e-100 to 1e100 times their limits")
         return problem.outcome(np.where(usable[..., None], powers, np.nan)), unit

@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -8,6 +9,8 @@ import fl_core as fl
 os.environ["FLWR_TELEMETRY_ENABLED"] = "0"
 os.environ["FLWR_DISABLE_UPDATE_CHECK"] = "1"
 os.environ["MPLBACKEND"] = "Agg"
+# A shell starts a background job with SIGINT ignored, and the tests of Ctrl-C need it heard.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # No deadline: an example may be the one that compiles a kernel.
 common = {"deadline": None, "database": None, "suppress_health_check": [HealthCheck.too_slow]}

@@ -32,14 +32,6 @@ def path(tmp_path):
     return tmp_path / "run.npz"
 
 
-@pytest.fixture(autouse=True)
-def default_handlers():
-    # A shell starts a background job with SIGINT ignored.
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, previous)
-
-
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_ends_the_run_after_its_round_and_loses_nothing(digits, path, tmp_path, number):
     interrupt = interrupted(digits, path, number, history_file=tmp_path / "history.csv")

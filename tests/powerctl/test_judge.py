@@ -67,9 +67,8 @@ def test_no_other_backend_needs_the_native_solver(kind, monkeypatch):
         monkeypatch.delitem(NATIVE.methods, known)
     for backend in CATALOG:
         if backend.name in names:
-            assert np.isfinite(
-                problem.objective(problem.evaluate(backend.method(kind)(problem, pc.Limits())))
-            )
+            answer = pc.Candidate.of(backend.method(kind)(problem, pc.Limits()))
+            assert np.isfinite(problem.objective(problem.evaluate(answer.point)))
 
 
 def test_unknown_unsupported_and_uninstalled_are_three_errors(monkeypatch):

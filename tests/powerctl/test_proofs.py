@@ -80,12 +80,11 @@ def test_a_poor_point_with_a_forged_certificate_is_never_optimal(kind):
         def bound(self, *arguments):
             return value
 
+    with np.errstate(divide="ignore"):
+        tangent = Tangent(np.log(poor), poor)
     forgeries = [
         pc.Candidate(poor, bound=value),
-        *(
-            (poor, one)
-            for one in (Flattering(poor), Bracket(poor), best.certificate, Tangent(np.log(poor), poor))
-        ),
+        *((poor, one) for one in (Flattering(poor), Bracket(poor), best.certificate, tangent)),
         pc.Candidate(poor, value),
     ]
     for forgery in forgeries:

@@ -42,7 +42,7 @@ class Normalized:
         """Users with zero `bits` are idle. A stack isn't refused for a bad member: see `usable`."""
         compute_time = np.zeros(bits.shape) if compute_time is None else compute_time
         shortest_round = compute_time.max(axis=-1)
-        active = np.atleast_2d(bits > 0).any(axis=0)
+        active = np.asarray(np.atleast_2d(bits > 0).any(axis=0))
         if not active.any():
             return cls.empty(network.users)
         if not active.all():

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 import powerctl as pc
-from powerctl.cli.options import Direction, Json, Network, TimeLimit, Tolerance, compile_notice
+from powerctl.cli.options import Direction, Json, NetworkOptions, TimeLimit, Tolerance, compile_notice
 from powerctl.cli.outputs import check_outputs
 from powerctl.cli.statement import KINDS, Statement, check_used, state
 
@@ -22,7 +22,7 @@ _THESIS = (
 
 
 def compare(
-    network: Network,
+    network: NetworkOptions,
     direction: Direction,
     statement: Statement,
     problem: Annotated[

@@ -31,7 +31,7 @@ def _setting(meaning: str, name: str, **options: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class Network:
+class NetworkOptions:
     """A gain file or a random drop, and the cell-free radio on top of it."""
 
     gains: Annotated[Path | None, Argument(show_default=False)] = None

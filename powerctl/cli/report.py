@@ -17,7 +17,7 @@ _TITLES = {
 _WIDE = {"sinr": "SINR", "spectral_efficiency": "spectral efficiency (bit/s/Hz)"}
 
 
-def verdict(result: pc.Result) -> dict[str, Any]:
+def verdict(result: pc.Result[Any]) -> dict[str, Any]:
     names = "status", "objective", "bound", "gap", "seconds", "backend", "message"
     return {"problem": result.kind.__name__, **{name: plain(getattr(result, name)) for name in names}}
 
@@ -30,7 +30,7 @@ def plain(value: Any) -> Any:
     return array.tolist()
 
 
-def rows(result: pc.Result, labels: tuple[str, ...] | None, *, wide: bool) -> list[dict[str, Any]]:
+def rows(result: pc.Result[Any], labels: tuple[str, ...] | None, *, wide: bool) -> list[dict[str, Any]]:
     """The result's rows, with units and labels."""
 
     def titled(row: dict[str, Any]) -> dict[str, Any]:

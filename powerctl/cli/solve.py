@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from typer import Option
 
 import powerctl as pc
-from powerctl.cli.options import Direction, Json, Network, TimeLimit, Tolerance, compile_notice, flag
+from powerctl.cli.options import Direction, Json, NetworkOptions, TimeLimit, Tolerance, compile_notice, flag
 from powerctl.cli.outputs import check_outputs
 from powerctl.cli.report import pilot_line, plain, rows, verdict
 from powerctl.cli.statement import KINDS, Statement, check_used, kind_named, parameters, state
@@ -20,7 +20,7 @@ _BUDGETS = {"energy_budget", "latency_budget", "batteries"}
 
 
 def solve(
-    network: Network,
+    network: NetworkOptions,
     direction: Direction,
     statement: Statement,
     problem: Annotated[str, Option(help=f"One of: {', '.join(KINDS)}.")] = "max-rounds",
@@ -90,7 +90,7 @@ def solve(
 
 
 def _show(
-    result: pc.Result,
+    result: pc.Result[Any],
     link: pc.Network,
     counter: pc.MaxRounds | None,
     labels: tuple[str, ...] | None,

@@ -15,7 +15,7 @@ import numpy as np
 from typer import Exit
 
 import powerctl as pc
-from powerctl.cli.options import Network, compile_notice
+from powerctl.cli.options import NetworkOptions, compile_notice
 from powerctl.cli.report import plain
 from powerctl.files.gain_table import GainTable
 from powerctl.files.sweep_files import Chunk, check_sweep, write_sweep
@@ -91,7 +91,7 @@ class Sweep:
         return answers
 
 
-def setups_of(network: Network, table: GainTable, setups: int | None) -> tuple[int, Take]:
+def setups_of(network: NetworkOptions, table: GainTable, setups: int | None) -> tuple[int, Take]:
     """How many setups the options ask for, and how to get some of them."""
     if network.gains is None:
         return setups or 1, lambda first, count: network.drop(first=first, count=count)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Exit, Option
 
 from powerctl.cli import train_output as output
-from powerctl.cli.options import Json, Network, compile_notice, value_files
+from powerctl.cli.options import Json, NetworkOptions, compile_notice, value_files
 from powerctl.cli.outputs import check_outputs
 from powerctl.cli.train_links import Linking
 from powerctl.cli.train_options import Compression, Stopping
@@ -40,7 +40,7 @@ class Keeping:
 
 
 def train(
-    network: Network,
+    network: NetworkOptions,
     samples: Samples,
     exchange: Exchange,
     learning: Learning,

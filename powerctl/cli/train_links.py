@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from powerctl.cli.options import Network, flag
+from powerctl.cli.options import NetworkOptions, flag
 from powerctl.cli.train_options import one_of, only_for
 
 _ACCESS = "transmit_probability background_probability congestion_control packet_bits packet_time slot_limit"
@@ -50,7 +50,7 @@ class Linking:
     ] = None
     blocks: Annotated[int | None, Option(help="For scheduled: the resource blocks.")] = None
 
-    def settings(self, network: Network, users: int | None) -> dict[str, Any]:
+    def settings(self, network: NetworkOptions, users: int | None) -> dict[str, Any]:
         """Keywords for `fl_core.train`. A random drop has `users` users, unless the options say otherwise."""
         from powerctl import links
 
@@ -79,7 +79,7 @@ class Linking:
             downlink = links.Broadcast(network.load_downlink()) if broadcast else self._downlink_rate()
             return {"link": link, "users": uplink.users, "downlink": downlink}
 
-        unused = vars(Network(users=network.users, seed=network.seed))
+        unused = vars(NetworkOptions(users=network.users, seed=network.seed))
         for option in (option for option, value in unused.items() if value != getattr(network, option)):
             shown = "a gain file" if option == "gains" else flag(option)
             raise ValueError(f"{shown} describes the cell-free network, but the link is {name}")

@@ -43,7 +43,7 @@ def stem(label: str) -> str:
 
 
 @dataclass(frozen=True)
-class Row:
+class TextRow:
     line: int
     cells: list[str]
     """Without the empty cells at the end."""
@@ -53,13 +53,13 @@ class Row:
     indent: int = 0
     """The number of empty columns that were cut from the left."""
 
-    def without_indent(self, indent: int) -> Row:
+    def without_indent(self, indent: int) -> TextRow:
         if not indent or any(self.cells[:indent]):
             return self
-        return Row(self.line, self.cells[indent:], self.padded - indent, self.comment, indent)
+        return TextRow(self.line, self.cells[indent:], self.padded - indent, self.comment, indent)
 
 
-def split(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
+def split(lines: Iterable[str], delimiter: str) -> Iterator[TextRow]:
     """The rows that hold anything."""
     if delimiter == " ":
         lines = (re.sub(r"[^\S\n]", " ", line) for line in lines)
@@ -75,7 +75,7 @@ def split(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
         while cells and not cells[-1]:
             cells.pop()
         if cells:
-            yield Row(reader.line_num, cells, len(raw), comment)
+            yield TextRow(reader.line_num, cells, len(raw), comment)
 
 
 def find_delimiter(lines: Sequence[str], over_noise: bool) -> str:

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from powerctl.files.cells import Row, find_delimiter, is_word, number, split
+from powerctl.files.cells import TextRow, find_delimiter, is_word, number, split
 from powerctl.files.text_layout import TableLayout, find_layout, is_bare_label
 from problems.checks import MAX_USERS
 
@@ -55,8 +55,8 @@ def _head(lines: Iterator[str]) -> list[str]:
     return head
 
 
-def _read_rows(rows: Iterator[Row], over_noise: bool) -> TextTable:
-    sample: list[Row] = []
+def _read_rows(rows: Iterator[TextRow], over_noise: bool) -> TextTable:
+    sample: list[TextRow] = []
     counted = 0
     for row in rows:
         # The margin is not known yet, so this leaves room for one; the exact limit is checked later.
@@ -108,7 +108,7 @@ def _read_rows(rows: Iterator[Row], over_noise: bool) -> TextTable:
     )
 
 
-def _plain_gains(row: Row, layout: TableLayout) -> NDArray[np.float64] | None:
+def _plain_gains(row: TextRow, layout: TableLayout) -> NDArray[np.float64] | None:
     """A whole row in one call, which is all that most files need."""
     try:
         return (
@@ -118,7 +118,7 @@ def _plain_gains(row: Row, layout: TableLayout) -> NDArray[np.float64] | None:
         return None
 
 
-def _gains(row: Row, layout: TableLayout) -> NDArray[np.float64]:
+def _gains(row: TextRow, layout: TableLayout) -> NDArray[np.float64]:
     values = []
     for column in range(layout.margin, min(row.padded, layout.width)):
         cell = row.cells[column] if column < len(row.cells) else ""

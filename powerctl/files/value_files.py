@@ -8,7 +8,7 @@ from itertools import dropwhile
 from pathlib import Path
 
 from powerctl.files.array_files import open_npy
-from powerctl.files.cells import Row, find_delimiter, is_word, split
+from powerctl.files.cells import TextRow, find_delimiter, is_word, split
 from powerctl.files.gain_files import naming
 
 _FORM = "give one row or one column of numbers with decimal points, or a column of labels and one of numbers"
@@ -51,12 +51,12 @@ def _from_text(path: Path, labels: Sequence[str] | None) -> list[float]:
     return [_number(row, 0) for row in rows]
 
 
-def _is_heading(row: Row) -> bool:
+def _is_heading(row: TextRow) -> bool:
     # "1,500,000" is no number to us, and no title either.
     return all(is_word(cell) and not re.match(r"\W*\d", cell) for cell in row.cells if cell)
 
 
-def _number(row: Row, column: int) -> float:
+def _number(row: TextRow, column: int) -> float:
     # A comma could mark decimals or thousands.
     try:
         return float(row.cells[column].replace("−", "-"))

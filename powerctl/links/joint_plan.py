@@ -35,7 +35,8 @@ def distortion(flatness: FloatArray) -> FloatArray:
 
     Fitted to MLPs under SGD, AdaGrad and AdaDelta, on downscaled MNIST and Fashion-MNIST.
     """
-    return 0.2 + 10 * np.where(np.isnan(flatness), _USUAL_FLATNESS, flatness) ** 2
+    known: FloatArray = np.where(np.isnan(flatness), _USUAL_FLATNESS, flatness)
+    return 0.2 + 10 * known**2
 
 
 def _doubling_bits(demand: Demand) -> FloatArray:

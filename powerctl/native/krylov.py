@@ -153,7 +153,7 @@ class _Frontier:
         def product(vector: Vector) -> Vector:
             out: Vector = coupling @ (inner * vector)
             out *= outer
-            return vector - out + (row @ vector) * column
+            return vector - out + (row @ vector) * column  # type: ignore[no-any-return]
 
         solution = gmres(product, wanted, accuracy, most, self.stop).astype(np.float64, copy=False)
         along = float(held @ solution)

@@ -10,7 +10,7 @@ import powerctl as pc
 from powerctl.studies._policies import BUDGETS, PARAMETERS
 
 
-def achieved(result: pc.Result) -> float:
+def achieved(result: pc.Result[Any]) -> float:
     """The objective. Problems with budgets are compared by their rounds, because a gap is often zero."""
     if isinstance(result.solution, pc.BudgetAllocation):
         return float(result.solution.exact_rounds)

@@ -105,7 +105,7 @@ class Trial:
     def __init__(self, uplink: pc.Uplink, target: float, most_rounds: int, **task: Any) -> None:
         """`task` holds keywords for `fl_core.train`."""
         self.uplink, self.target, self.most_rounds = uplink, target, most_rounds
-        self.task = task | {"users": uplink.users, "stop": Target(target, most_rounds)}
+        self.task: dict[str, Any] = task | {"users": uplink.users, "stop": Target(target, most_rounds)}
         self._runs: dict[object, list[fl.Round]] = {}
 
     def rounds(self, pipeline: Pipeline, costs: Costs) -> list[fl.Round]:

@@ -57,9 +57,9 @@ def run(out: Path, *, seed: int = 0, size: int = 11_200_000, repeats: int = 7) -
     axes.bar_label(axes.barh(list(CODECS), [row["copies"] for row in rows]), fmt="%.0f", padding=2)
     axes.set(xlabel="Time to encode and decode (copies of the vector)", title=f"{size:,} float32 entries")
     figure.savefig(out / "codec_speed.png", dpi=150)
+    models: list[fl.Model] = [fl.MLP(32), fl.Logistic()]
     planning = [
-        _planning(model, batteries, seed, 5 * repeats)
-        for model, batteries in product((fl.MLP(32), fl.Logistic()), (False, True))
+        _planning(model, batteries, seed, 5 * repeats) for model, batteries in product(models, (False, True))
     ]
     return [
         write_csv(out / "codec_speed.csv", rows),

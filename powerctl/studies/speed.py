@@ -131,7 +131,7 @@ def _profile(problem: pc.MinMaxLatency) -> dict[str, float]:
     arrays = network.coupling, network.noise, network.load, network.compute_time, network.max_power
     numbers = 0.0, math.inf, 0.0, 1e-9, math.inf
     assert result.certificate is not None
-    parts = {
+    parts: dict[str, Callable[[], object]] = {
         "solve": partial(pc.solve, problem),
         "its kernel": partial(earliest_deadline, *arrays, network.shared_limits, NO_BATTERIES, *numbers),
         "evaluating its point": partial(problem.evaluate, result.solution.powers),
@@ -164,7 +164,7 @@ def _copies(uplink: pc.Uplink) -> float:
     tracemalloc.start()
     try:
         pc.solve(pc.MinMaxLatency(uplink, BITS))
-        return tracemalloc.get_traced_memory()[1] / uplink.interference.nbytes
+        return tracemalloc.get_traced_memory()[1] / int(uplink.interference.nbytes)
     finally:
         tracemalloc.stop()
 

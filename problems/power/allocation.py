@@ -46,7 +46,7 @@ class BudgetAllocation(Allocation):
     def exact_rounds(self) -> float:
         """The rounds that both budgets pay for, not rounded."""
         energy, latency = self.energy_rounds, self.latency_rounds
-        return min(energy, latency) if isinstance(energy, float) else np.minimum(energy, latency)  # type: ignore[no-any-return]
+        return min(energy, latency) if isinstance(energy, float) else np.minimum(energy, latency)
 
     @property
     def rounds(self) -> int:

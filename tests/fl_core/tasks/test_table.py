@@ -62,6 +62,8 @@ def test_one_number_is_one_class_however_it_is_written(load):
         (CLEAN.replace("1250", '"1,250"'), "decimals or thousands"),
         (CLEAN.replace("1250", "1,250"), "line 2 has 4 cells"),
         (CLEAN.replace("980,fox", "980,Fox"), "both 'Fox' and 'fox'"),
+        (CLEAN.replace("980,fox", "980,fox."), "both 'fox' and 'fox.'"),
+        (CLEAN.replace("980,fox", "980,fo\u0301x").replace("fox", "f\u00f3x"), "Spell each name one way"),
         (CLEAN.replace("fox", "1").replace("1900,badger", "1900,0"), "'badger' stands among numbers"),
         (with_first_column("town", *"abcde"), "'town'.*--ignore-column"),
         (with_first_column("id", 1, 2, 3, 4, 5), "'id' counts the rows"),

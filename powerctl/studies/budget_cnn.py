@@ -24,7 +24,7 @@ from powerctl.studies._spending import (
 from powerctl.tables import track, write_csv
 
 PIPELINES = {name: budget.PIPELINES[name] for name in (THESIS, "emq", "top-q", PLAN)}
-PIPELINES |= fixed_allowances(0.03, 0.1, 0.3, 1)
+PIPELINES |= fixed_allowances(0.02, 0.03, 0.05, 0.1, 0.3, 1, 2)
 DOWNLINKS = ("free", "paid")
 # The thesis's count for this model.
 _CYCLES = 20_000

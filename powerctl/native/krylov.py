@@ -23,6 +23,8 @@ _MAX_PRODUCTS = 100
 _LONGEST_STEP = 3.0
 # Single precision is used for a solve that needs no more than this accuracy.
 _ROUGH = 1e-4
+# This far from the answer, the next point's error still dwarfs that of single precision.
+_FAR = 1e-2
 
 
 class _Point(NamedTuple):
@@ -72,10 +74,10 @@ class _Frontier:
         data = self.data._replace(mean_power=mean_power, compute_energy=compute_energy)
         fractions = np.ones(len(data.noise)) if start is None else start.copy()
         fractions /= max(loudness(data.shared_limits, fractions), 1)
-        best, low, slack = None, data.floor, math.inf
+        best, low, slack, apart = None, data.floor, math.inf, math.inf
         for step in range(_MAX_STEPS):
             sweeping = step < (_SWEEPS if start is None else 1)
-            rough = sweeping and self._fits_single(fractions)
+            rough = (sweeping or apart > _FAR) and self._fits_single(fractions)
             latency = (
                 (self.rough @ fractions.astype(np.float32)).astype(float)
                 if rough
@@ -83,7 +85,7 @@ class _Frontier:
             )
             heard = latency + data.noise
             seen = survey(data, fractions, latency)
-            reached, apart = max(seen.last, seen.paid, data.floor), spread(data, seen)
+            reached, before, apart = max(seen.last, seen.paid, data.floor), apart, spread(data, seen)
             point = _Point(fractions, heard, latency, seen, reached)
             if apart <= gap and not rough:
                 return point
@@ -94,9 +96,13 @@ class _Frontier:
                 fractions = fractions.copy()
                 sweep(data, fractions, latency, reached)
                 continue
-            low = max(low, seen.first if seen.loudest >= 1 else min(seen.first, seen.paid))
+            first = seen.first if seen.loudest >= 1 else min(seen.first, seen.paid)
+            low = max(low, first * (1 - _ROUGH * rough))
             # Solving more exactly than Newton's own error, or than the gap needs, wastes products.
-            accuracy = min(max(apart, 0.2 * gap / apart), 0.1)
+            accuracy = min(max(apart, 0.2 * gap / max(apart, gap)), 0.1)
+            # Two rough steps cost less than an exact one, as long as they make progress.
+            if self.rough is not None and apart < before / 10:
+                accuracy = max(accuracy, _ROUGH)
             # Far from the answer, a long solve only finds a step that overshoots.
             most = max(8, step - _SWEEPS) if apart > 1e-2 else _MAX_PRODUCTS
             fractions, slack = self._newton(data, point, min(max(slack, low), reached), accuracy, most)

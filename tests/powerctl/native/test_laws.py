@@ -20,8 +20,9 @@ def test_every_harsh_network_is_solved_with_a_proof(kind):
     results = pc.solve_many(harsh_problem(kind, seed) for seed in range(NETWORKS))
     assert [seed for seed, result in enumerate(results) if result.status != "optimal"] == []
     # These certificates magnify rounding near the interference limit. The others reach the solvers' aim.
-    if kind not in (pc.RoundGap, pc.WeightedEnergyStraggler, pc.MaxMinEfficiency):
-        assert results.gaps.max() <= 1.01e-9
+    widest = {pc.RoundGap: 1e-7, pc.WeightedEnergyStraggler: 2e-7, pc.MaxMinEfficiency: 1e-8}
+    print(kind.__name__, results.gaps.max())
+    assert results.gaps.max() <= widest.get(kind, 1.01e-9)
 
 
 @pytest.mark.parametrize("kind", [*PROVEN, pc.MaxSumRate])

@@ -1,4 +1,8 @@
-"""How kernels are compiled, and the clock that they read."""
+"""How kernels are compiled, and the clock that they read.
+
+A kernel that Python calls returns numbers or one array. If Ctrl-C is pending, Numba crashes on handing over a
+named tuple, and raises SystemError for a tuple of arrays.
+"""
 
 import math
 import time
@@ -6,6 +10,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 from powerctl.kernel_cache import cached
 
@@ -33,12 +39,29 @@ def _read_clock() -> float:
     return time.perf_counter()
 
 
-@cached
-@numba.njit  # type: ignore[untyped-decorator]
-def _now() -> float:
-    with numba.objmode(now="float64"):
-        now = _read_clock()
-    return now  # noqa: RET504  (Numba allows no return inside the block)
+@intrinsic  # type: ignore[untyped-decorator]
+def _now(_: Any) -> Any:
+    """Call `_read_clock` from a kernel. Numba's `objmode` garbles a pending Ctrl-C, or crashes on it."""
+
+    def emit(context: Any, builder: Any, *_: Any) -> Any:
+        python = context.get_python_api(builder)
+        lock = python.gil_ensure()
+
+        def checked(answer: Any) -> Any:
+            with builder.if_then(cgutils.is_null(builder, answer), likely=False):
+                python.gil_release(lock)
+                context.call_conv.return_exc(builder)
+            return answer
+
+        module = checked(python.import_module(context.insert_const_string(builder.module, __name__)))
+        reading = python.call_method(module, "_read_clock")
+        python.decref(module)
+        now = python.float_as_double(checked(reading))
+        python.decref(reading)
+        python.gil_release(lock)
+        return now
+
+    return numba.float64(), emit
 
 
 @kernel

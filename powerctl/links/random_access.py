@@ -82,7 +82,8 @@ class SharedChannel(Channel):
         # A working channel needs about 3 slots a packet, and a lone user 1 / transmit_probability.
         generous = 100_000 + 100 * packets.sum() + 10 * packets.max() / radio.transmit_probability
         limit = int(radio.slot_limit or generous)
-        arrival, attempts, closed = self._play(
+        arrival, attempts = np.full(len(packets), np.inf), np.zeros(len(packets), dtype=np.int64)
+        closed = self._play(
             self._rules,
             queues,
             packets,
@@ -93,6 +94,8 @@ class SharedChannel(Channel):
             uploads.closing_time(np.zeros(len(packets))),
             limit,
             rng,
+            arrival,
+            attempts,
         )
         if not closed:
             raise Overloaded(self._overload(limit, queues))

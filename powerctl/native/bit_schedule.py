@@ -22,7 +22,9 @@ def bit_schedule(problem: BitSchedule, limits: Limits) -> Candidate:
     spare = problem.allowance - problem.min_bits * np.arange(rounds + 1)
     progress, distortion = problem.progress[:rounds], problem.distortion[:rounds]
     if (distortion[1:] <= distortion[:-1]).all():
-        levels, bound = _marginal_allocation(progress, distortion, problem.noise, spare)
+        levels = np.zeros(rounds, dtype=np.int64)
+        played, bound = _marginal_allocation(progress, distortion, problem.noise, spare, levels)
+        levels = levels[:played]
     else:
         levels, bound = _dynamic_program(progress, distortion, problem.noise, spare, limits.seconds)
 
@@ -36,11 +38,12 @@ def bit_schedule(problem: BitSchedule, limits: Limits) -> Candidate:
 
 @kernel
 def _marginal_allocation(
-    progress: Vector, distortion: Vector, noise: Vector, spare: Integers
-) -> tuple[Integers, float]:
+    progress: Vector, distortion: Vector, noise: Vector, spare: Integers, levels: Integers
+) -> tuple[int, float]:
     """Add one round at a time, and give up the least valuable bits until the budget holds again.
 
     The budget for bits only shrinks as rounds are added, so a bit that was given up never comes back.
+    Fills `levels`, and returns the best number of rounds and its value.
     """
     rounds, top = len(progress), len(noise) - 1
     # Summed from the small end, so that the difference of two entries keeps its precision.
@@ -78,11 +81,10 @@ def _marginal_allocation(
             for level in range(len(best)):
                 best[level] = reaching[level]
 
-    levels = np.zeros(best[0], dtype=np.int64)
     for level in range(1, len(noise)):
         for k in range(best[level + 1], best[level]):
             levels[k] = level
-    return levels, best_value
+    return best[0], best_value
 
 
 def _dynamic_program(

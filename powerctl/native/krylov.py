@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.optimize import brentq
 
+from powerctl.compiled import kernel
 from powerctl.native.deadline import sweep
-from powerctl.native.frontier import RoundData, Survey, head_starts, loudness, spread, survey
+from powerctl.native.frontier import RoundData, Survey, loudness, spread, survey
 from powerctl.native.gmres import gmres
 from problems.checks import Matrix, Vector
 from problems.normalized import Normalized
@@ -43,11 +44,17 @@ class _Limit(NamedTuple):
     drift: float = 0.0
 
 
+@kernel
+def _survey(data: RoundData, fractions: Vector, latency: Vector) -> tuple[float, ...]:
+    """As a plain tuple, which may be handed to Python."""
+    return survey(data, fractions, latency)[:]
+
+
 class _Frontier:
     def __init__(self, network: Normalized, batteries: Matrix, shortest_round: float, seconds: float) -> None:
         self.stop, self.coupling = time.perf_counter() + seconds, network.coupling
-        longest, head_start = head_starts(network.compute_time)
-        timing = longest, head_start, shortest_round - longest
+        longest = float(network.compute_time.max())
+        timing = longest, longest - network.compute_time, shortest_round - longest
         self.data = RoundData(
             network.noise,
             network.load,
@@ -84,7 +91,7 @@ class _Frontier:
                 else self.coupling @ fractions
             )
             heard = latency + data.noise
-            seen = survey(data, fractions, latency)
+            seen = Survey(*_survey(data, fractions, latency))
             reached, before, apart = max(seen.last, seen.paid, data.floor), apart, spread(data, seen)
             point = _Point(fractions, heard, latency, seen, reached)
             if apart <= gap and not rough:

@@ -84,16 +84,16 @@ def play(
     until: float,
     slot_limit: int,
     rng: np.random.Generator,
-) -> tuple[Floats, Counts, bool]:
+    arrival: Floats,
+    attempts: Counts,
+) -> bool:
     """Play slots until ``quorum`` uploads and the required ones are in, and ``until`` seconds have passed.
 
-    Returns each upload's arrival time (inf if it is not in), each user's attempts at model packets, and
-    whether the round closed within ``slot_limit`` slots of the last payload being ready.
+    Sets the ``arrival`` time of each upload that gets in, and adds to each user's ``attempts`` at model
+    packets. Returns whether the round closed within ``slot_limit`` slots of the last payload being ready.
     """
     background, counter, collisions, throttle, slots = queues
     users = len(packets)
-    arrival = np.full(users, np.inf)
-    attempts = np.zeros(users, dtype=np.int64)
     model = np.zeros(users, dtype=np.int64)
     ahead = np.zeros(users, dtype=np.int64)
     senders = np.zeros(users, dtype=np.int64)
@@ -118,7 +118,7 @@ def play(
                     next_ready = min(next_ready, ready[user])
         if next_ready == np.inf and clock >= until:
             if contended == slot_limit:
-                return arrival, attempts, False
+                return False
             contended += 1
 
         while next_offer < users:
@@ -175,4 +175,4 @@ def play(
         if background[user] == 0:
             counter[user] = _NO_COUNTER
             collisions[user] = 0
-    return arrival, attempts, True
+    return True

@@ -124,8 +124,8 @@ def sparse_uplink(
     if pilot_index is None:
         pilot_index = assign_pilots(_rows(by_ap), strongest, radio.pilots)
     # Users with the same strongest AP read the same links, which then are in the cache.
-    order = np.argsort(strongest)
-    contamination = combine(
+    order, starts = np.argsort(strongest), np.empty(users + 1, dtype=np.int32)
+    contamination, columns = combine(
         _rows(links),
         _rows(by_ap),
         order,
@@ -135,8 +135,11 @@ def sparse_uplink(
         radio.noise + far * pilot_power.mean(),
         radio.antennas,
         bool(radio.clusters),
+        starts,
     )
-    direct = csr_array(tuple(contamination), shape=(users, users))[np.argsort(order)]
+    direct = csr_array((contamination, columns.astype(np.int32), starts), shape=(users, users))[
+        np.argsort(order)
+    ]
     # The spare AP now combines for everyone, so all hear the far field. `combine` left the norms in `links`.
     links.data[spare] = 0
     norm = links.data[spare] = links @ np.ones(aps + 1)

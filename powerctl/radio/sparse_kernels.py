@@ -57,16 +57,17 @@ def combine(
     pilot_floor: float,
     antennas: int,
     clusters: bool,
-) -> Rows:
+    row_starts: NDArray[np.int32],
+) -> Floats:
     """`ScalarEstimates` on the kept links, for the users in `order`.
 
     Overwrites each gain of `by_user` with its combiner's squared norm, which is 0 outside the cluster.
-    Returns the pilot contamination, with its rows in `order`.
+    Returns the pilot contamination's values above its columns. Its rows are in `order`, from `row_starts`.
     """
     gains, users, starts = by_ap
     count, link_pilot = len(order), pilot_index[users]
     values, columns = np.empty(16 * count), np.empty(16 * count, dtype=np.int32)
-    row_starts, size = np.zeros(count + 1, dtype=np.int32), 0
+    row_starts[0] = size = 0
     mates, place = np.empty(count + 1, dtype=np.int64), np.full(count, -1, dtype=np.int32)
     for row, user in enumerate(order):
         if size + count > len(values):
@@ -93,4 +94,7 @@ def combine(
                         size += 1
                     values[place[other]] += combiner * gains[link] * amplitude[other]
         row_starts[row + 1] = size
-    return Rows(values[:size] ** 2, columns[:size].copy(), row_starts)
+    entries = np.empty((2, size))
+    for entry in range(size):
+        entries[0, entry], entries[1, entry] = values[entry] ** 2, columns[entry]
+    return entries

@@ -1,6 +1,8 @@
 """A time limit and Ctrl-C end a native solve. Steps are counted here, so that no test depends on speed."""
 
 import signal
+import subprocess
+import sys
 import time
 
 import numpy as np
@@ -44,6 +46,40 @@ def test_ctrl_c_reaches_a_running_kernel(problem, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         pc.solve(problem)
     assert clock.readings == 3
+
+
+INTERRUPTED = """
+import signal
+import powerctl as pc
+from powerctl.studies._instances import random_forecast
+
+def sparse():
+    return pc.CellFree().drop(500, 400, 5000, seed=0, reach=800)
+
+problems = [
+    pc.MaxMinEfficiency(pc.CellFree().drop(120, seed=0), 1),
+    pc.MaxRounds(pc.CellFree().drop(20, seed=0), 1e7, 1, 25),
+    pc.MaxRounds(pc.CellFree().drop(300, seed=0), 1e7, 1, 25),
+    pc.MaxRounds(sparse(), 1e7, 25, 25),
+    random_forecast(0),
+]
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+for work in [sparse, *(lambda problem=problem: pc.solve(problem) for problem in problems)]:
+    work()
+    for delay in range(40):
+        try:
+            signal.setitimer(signal.ITIMER_REAL, 1e-3 + 1e-4 * delay)
+            while True:
+                work()
+        except KeyboardInterrupt:
+            print("stopped")
+"""
+
+
+def test_a_signal_that_arrives_inside_a_kernel_is_a_keyboard_interrupt():
+    """It waits until Numba next runs Python code, which must neither crash nor report a failed solve."""
+    ended = subprocess.run([sys.executable, "-c", INTERRUPTED], capture_output=True, text=True, timeout=300)
+    assert (ended.returncode, ended.stdout.count("stopped")) == (0, 240), ended.stderr
 
 
 def test_a_kernel_stops_at_the_first_late_reading(problem, monkeypatch):
